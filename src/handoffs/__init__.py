@@ -1,0 +1,1 @@
+"""Checked, durable handoffs for AI agents that touch real systems."""

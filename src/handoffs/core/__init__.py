@@ -1,0 +1,1 @@
+"""Outcomes, facts, checks and transition tables. Nothing here does I/O."""

@@ -1,0 +1,17 @@
+"""The errors that reach a program. Each message gives the cause, then the next step."""
+
+
+class HandoffsError(Exception):
+    """The base of every error that this library raises."""
+
+
+class UsageError(HandoffsError):
+    """The program or the command line asked for something that cannot be done."""
+
+
+class Unrecordable(UsageError):
+    """A value cannot be stored as JSON and read back the same."""
+
+
+class LedgerError(HandoffsError):
+    """The ledger cannot be opened, read or written. What it already holds is intact."""

@@ -1,0 +1,116 @@
+"""Facts: what a source answered, when it was true, and whether it still serves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import Any, Literal, overload
+
+import msgspec
+
+CheckResult = Literal["holds", "does_not_hold", "stale", "not_established"]
+
+CLOCK_SKEW = timedelta(seconds=300)
+
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+class Fact(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One recorded call of a source. `value` and `scope` are plain JSON data."""
+
+    id: str
+    source: str
+    scope: dict[str, Any]
+    value: Any
+    origin: str
+    as_of: datetime
+    read_at: datetime
+    revision: int = 1
+    version: str | None = None
+    max_age: float | None = None
+    final: bool = False
+    hearsay: bool = False
+
+    @property
+    def subject(self) -> tuple[str, bytes]:
+        """What was read. A later fact about the same subject replaces an earlier one."""
+        return self.source, _canonical(self.scope)
+
+    def freshness(self, at: datetime) -> CheckResult:
+        """Judge a use of this fact at the time `at`."""
+        if self.read_at > at or self.as_of - at > CLOCK_SKEW:
+            return "not_established"
+        if self.final or self.max_age is None:
+            return "holds"
+        return "stale" if (at - self.as_of).total_seconds() > self.max_age else "holds"
+
+
+class Check(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One check of one result. `cites` holds the ids of the facts that decided it."""
+
+    name: str
+    result: CheckResult
+    detail: str = ""
+    cites: tuple[str, ...] = ()
+
+
+class Evidence(Sequence[Fact]):
+    """The facts behind a result, each once, in the order they were gathered.
+
+    It links to the evidence of other results instead of copying it, so a long chain of
+    handoffs that pass their results along takes memory in proportion to its length.
+    """
+
+    __slots__ = ("_facts", "_parts")
+
+    def __init__(self, parts: Iterable[Fact | Evidence] = ()) -> None:
+        self._parts = tuple(filter(None, parts))
+        self._facts: tuple[Fact, ...] | None = None
+
+    def latest(self) -> list[Fact]:
+        """The most recently read fact for each source and scope."""
+        by_age = sorted(self._walk(), key=lambda fact: (fact.read_at, fact.revision))
+        return list({fact.subject: fact for fact in by_age}.values())
+
+    def _walk(self) -> Iterator[Fact]:
+        seen: set[str | int] = set()
+        stack: list[Fact | Evidence] = [self]
+        while stack:
+            part = stack.pop()
+            mark = part.id if isinstance(part, Fact) else id(part)
+            if mark not in seen:
+                seen.add(mark)
+                if isinstance(part, Fact):
+                    yield part
+                else:
+                    stack.extend(reversed(part._parts))
+
+    def _all(self) -> tuple[Fact, ...]:
+        if self._facts is None:
+            self._facts = tuple(self._walk())
+        return self._facts
+
+    @overload
+    def __getitem__(self, index: int) -> Fact: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Fact]: ...
+    def __getitem__(self, index: int | slice) -> Fact | Sequence[Fact]:
+        return self._all()[index]
+
+    def __iter__(self) -> Iterator[Fact]:
+        return iter(self._all())
+
+    def __len__(self) -> int:
+        return len(self._all())
+
+    def __bool__(self) -> bool:
+        return bool(self._parts)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self._all() == tuple(other)
+
+    def __repr__(self) -> str:
+        return f"Evidence({list(self)!r})"
+
+
+NO_EVIDENCE = Evidence()

@@ -1,0 +1,1 @@
+"""Runs and their steps: starting, recording, replaying and stopping them."""
