@@ -94,7 +94,8 @@ class BaseOutcome(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def __repr__(self) -> str:
-        shown = [f"{name}={getattr(self, name)!r}" for name in self.__match_args__]
+        own_fields: tuple[str, ...] = type(self).__match_args__
+        shown = [f"{name}={getattr(self, name)!r}" for name in own_fields]
         if self.reason != OK:
             shown.append(f"{self.reason.code}: {self.reason.message}")
         return f"{type(self).__name__}({', '.join(shown)})"
