@@ -1,0 +1,50 @@
+# Each target sets up what it needs. To choose the interpreter: make test PYTHON=python3.12
+NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
+PYTHON ?= $(shell python3 $(NEW_ENOUGH) && echo python3 || echo python3.11)
+VENV ?= .venv
+BENCH_VENV ?= .venv-bench
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.has-core
+	@$(BIN)/python examples/triage.py examples/checkout.log --faulty
+
+test: $(VENV)/.has-dev
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports
+
+bench: $(BENCH_VENV)/.has-peers
+	$(BENCH_VENV)/bin/python -m benchmarks.timing $(ARGS)
+
+$(VENV)/.has-core: pyproject.toml constraints.txt
+	$(call install,-e .,handoffs)
+
+$(VENV)/.has-dev: pyproject.toml constraints.txt
+	$(call install,-e '.[dev]',handoffs xdist ruff mypy importlinter pydantic_ai)
+
+$(BENCH_VENV)/.has-peers: pyproject.toml constraints.txt benchmarks/timing/requirements.txt
+	$(call install,-e . -r benchmarks/timing/requirements.txt,handoffs langgraph dbos)
+
+# $(call install,PIP ARGUMENTS,MODULES). An environment that make created follows the pins.
+# One that you created may be in use, so it is left alone unless it lacks one of MODULES.
+define install
+@if [ ! -x $(@D)/bin/pip ]; then \
+	$(PYTHON) $(NEW_ENOUGH) || { \
+		echo "$(PYTHON) is not Python 3.11 or newer. Name one: make PYTHON=/path/to/python" >&2; \
+		exit 1; }; \
+	$(PYTHON) -m venv $(@D) && touch $(@D)/.made-by-make; \
+fi
+@if [ -e $(@D)/.made-by-make ] || ! $(@D)/bin/python -c \
+	'import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))' $(2); \
+then \
+	echo "Installing into $(@D) ..."; \
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt $(1); \
+fi
+@touch $@
+endef
