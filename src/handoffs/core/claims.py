@@ -7,20 +7,32 @@ from collections.abc import Collection, Mapping
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
 
-from handoffs.core.calculations import meanings, operands_of
+from handoffs.core.arithmetic import meanings, operands_of
 from handoffs.core.facts import Check, CheckResult, Evidence
 from handoffs.core.formulas import BadFormula
-from handoffs.core.markers import Calculation, Input, Observed, Quoted, Recomputed
+from handoffs.core.markers import Input, Observed, Quoted, Recomputed
 from handoffs.core.matching import Index, Reading
 from handoffs.core.numbers import is_number
 from handoffs.core.outcomes import Completed
 from handoffs.core.passages import has_words
 from handoffs.core.shapes import ABSENT, Claim, Shapes, field_of
-from handoffs.core.values import equal
+from handoffs.core.values import Unordered, equal
+
+if TYPE_CHECKING:
+    from handoffs.core.calculations import Calculation
+else:
+
+    def __getattr__(name):
+        if name != "Calculation":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from handoffs.core.calculations import Calculation
+
+        return Calculation
+
 
 __all__ = ["Calculation", "Claims", "Input", "Observed", "Quoted", "Recomputed", "claims_in"]
 
@@ -88,15 +100,9 @@ class _Judge:
         readings = self._readings(marker.source, scope)
         if not any(reading.counts for reading in readings):
             return _unsupported(path, where, readings)
-        is_finite_decimal = isinstance(value, Decimal) and value.is_finite()
-        claimed = value if is_finite_decimal else to_jsonable_python(value, by_alias=False)
-        index = self._index(marker.source, marker.field)
+        index, claimed = self._index(marker.source, marker.field), _as_data(value, by_alias=False)
         found = index.with_value(claimed) & readings
-        if (
-            not found
-            and not is_finite_decimal
-            and (aliased := to_jsonable_python(value)) != claimed
-        ):
+        if not found and (aliased := _as_data(value, by_alias=True)) != claimed:
             found = index.with_value(aliased) & readings
         if found:
             return self._cite(path, found)
@@ -205,12 +211,28 @@ class _Judge:
         return list(map(self._with_inputs, part)) if isinstance(part, list | tuple) else part
 
 
+def _as_data(value: Any, *, by_alias: bool) -> Any:
+    """The value as JSON data, but a decimal stays a number and a set keeps having no order."""
+
+    def restored(data: Any, original: Any) -> Any:
+        if isinstance(original, Decimal) and original.is_finite():
+            return original
+        if isinstance(data, list) and isinstance(original, set | frozenset):
+            return Unordered(data)
+        if isinstance(data, list) and isinstance(original, list | tuple):
+            return list(map(restored, data, original)) if len(data) == len(original) else data
+        if isinstance(data, dict):
+            return {name: restored(part, field_of(original, name)) for name, part in data.items()}
+        return data
+
+    return restored(to_jsonable_python(value, by_alias=by_alias), value)
+
+
 def _recomputed(claim: Claim, marker: Recomputed) -> Check:
     path = claim.path
     try:
         computed = marker.fn(claim.holder)
-        right, stated = to_jsonable_python(computed), to_jsonable_python(claim.value)
-        by_value = isinstance(computed, Decimal | set | frozenset) and computed == claim.value
+        right, stated = (_as_data(part, by_alias=False) for part in (computed, claim.value))
     except Exception as error:
         # Only the type: the message of an exception often repeats the rejected value.
         detail = (
@@ -218,7 +240,7 @@ def _recomputed(claim: Claim, marker: Recomputed) -> Check:
             "Check the fields that it is computed from."
         )
         return Check(path, "not_established", detail)
-    if by_value or equal(stated, right, _FLOAT_TOLERANCE):
+    if equal(stated, right, _FLOAT_TOLERANCE):
         return Check(path, "holds")
     detail = (
         f"`{path}`{_shown(' is {}, which', stated)} does not follow from the other fields"

@@ -5,9 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any
-
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from typing import Any
 
 from handoffs.core.errors import UsageError
 
@@ -23,6 +21,9 @@ class Input:
 
 class Marker:
     """The base of the markers. Each is equal only to itself, so `typing` never merges two."""
+
+
+CALCULATED = Marker()
 
 
 class Observed(Marker):
@@ -66,29 +67,13 @@ class Recomputed(Marker):
     def __init__(self, fn: Callable[[Any], Any]) -> None:
         if not callable(fn) or inspect.iscoroutinefunction(fn):
             raise UsageError(
-                f"Recomputed takes a plain function of the object that holds the field, not {fn!r}. "
+                f"Recomputed takes a plain function of the object with the field, not {fn!r}. "
                 "Put a check that must wait for something in `checks=`."
             )
         self.fn = fn
 
     def __repr__(self) -> str:
         return f"Recomputed({getattr(self.fn, '__qualname__', type(self.fn).__name__)})"
-
-
-class Calculation(BaseModel):
-    """A number worked out from numbers that were read, with the arithmetic that gives it."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-    # The formula comes first so that a model writes it before the result.
-    formula: str = Field(
-        description="Arithmetic on numbers copied exactly from tool results, using + - * / ^ and "
-        "brackets, such as (120.5 - 98) / 98 * 100. No words, names or equals sign."
-    )
-    # An int stays an int, because 13 and 13.0 state different roundings.
-    value: Annotated[int | float, WithJsonSchema({"type": "number"})] = Field(
-        description="The result of the formula. It may be rounded, such as 22.96."
-    )
 
 
 def _name_of(source: object, marker: str) -> str | None:

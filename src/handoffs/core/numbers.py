@@ -13,6 +13,10 @@ SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 CURRENCY = "$€£¥₹"
 MINUS = "-\u2212\u2013"
 
+# Thai, kana and Chinese characters are written with no spaces, so each is a word of its own.
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+LETTER = rf"[^\W{UNSPACED}]"
+
 _LONGEST = 80  # characters; anything longer is an id
 _CODES = "USD|EUR|GBP|JPY|CNY|RMB|CHF|CAD|AUD|INR|SEK|HKD|SGD"
 _MONEY = rf"(?:(?:[A-Z]{{0,2}}[{CURRENCY}]|{_CODES}) {{0,8}})"
@@ -22,9 +26,9 @@ GROUPED = r"[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?"
 
 # A run takes every digit that touches it, so that no part of a longer number is read alone.
 _RUN = re.compile(
-    rf"(?=[-\u2212\u2013(.0-9A-Z{CURRENCY}])(?<!\w)"
+    rf"(?=[-\u2212\u2013(.0-9A-Z{CURRENCY}])(?<!{LETTER})"
     rf"(?P<lead>{_MONEY}?(?:\( ?)?[{MINUS}]?{_MONEY}?)"
-    rf"(?P<run>\.?[0-9](?:\w|(?<=[0-9])[.,:/{MINUS[::-1]}](?=[0-9])|(?<=[0-9][eE])[-+]"
+    rf"(?P<run>\.?[0-9](?:{LETTER}|(?<=[0-9])[.,:/{MINUS[::-1]}](?=[0-9])|(?<=[0-9][eE])[-+]"
     rf"|(?<=[0-9]),-(?=[0-9]))*+)"
     rf"(?P<tail>(?: ?\))?(?: ?%| per ?cent\b| (?:{'|'.join(SCALES)})\b)?(?: ?\))?)"
 )

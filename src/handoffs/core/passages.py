@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
+from handoffs.core.numbers import LETTER, UNSPACED
+
 # Not NFKC: that would also turn 10² into 102.
 _TYPOGRAPHY = str.maketrans(
     {
@@ -21,11 +23,8 @@ _TYPOGRAPHY = str.maketrans(
     }
 )
 
-# Thai, kana and Chinese characters are written with no spaces, so each is a word of its own.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_LETTER = rf"[^\W{_UNSPACED}]"
-_WORD = re.compile(rf"{_LETTER}+|[{_UNSPACED}]")
-_IN_WORD = rf"(?<={_LETTER})(?={_LETTER})|(?<=\d)(?=[.,]\d)|(?<=\d[.,])(?=\d)"
+_WORD = re.compile(rf"{LETTER}+|[{UNSPACED}]")
+_IN_WORD = rf"(?<={LETTER})(?={LETTER})|(?<=\d)(?=[.,]\d)|(?<=\d[.,])(?=\d)"
 _CUTS_PASSAGE = re.compile(rf"{_IN_WORD}|(?<=(?<!\w)-)(?=\d)|(?<=\w)(?='t\b)")
 _CUTS_NAME = re.compile(rf"{_CUTS_PASSAGE.pattern}|(?<=\w[-.@])(?=\w)|(?<=\w)(?=[-.@]\w)")
 

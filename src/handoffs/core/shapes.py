@@ -10,13 +10,10 @@ from collections.abc import Collection, Iterator, Mapping
 from types import UnionType
 from typing import Annotated, Any, ForwardRef, Literal, NamedTuple, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel
-
 from handoffs.core.errors import UsageError
-from handoffs.core.markers import Calculation, Marker
+from handoffs.core.markers import Marker
 
 ABSENT: Any = object()
-CALCULATED = Marker()
 
 _WRAPPERS = {"Required", "NotRequired", "ReadOnly", "Final"}
 _PLAIN_KEY = re.compile(r"[\w.-]{1,32}")
@@ -173,7 +170,7 @@ class Shapes:
         bound = dict(zip(getattr(origin, "__parameters__", ()), arguments, strict=False))
         if isinstance(origin, type):
             shape.kind, shape.cls = "record", dict if issubclass(origin, dict) else origin
-            shape.markers = (CALCULATED,) if issubclass(origin, Calculation) else ()
+            shape.markers = _own_markers(origin)
             for base in getattr(origin, "__orig_bases__", ()):
                 variables = getattr(get_origin(base), "__parameters__", ())
                 for variable, argument in zip(variables, get_args(base), strict=False):
@@ -193,11 +190,11 @@ class Shapes:
         return shape
 
     def _hints(self, origin: Any) -> dict[str, Any]:
-        if not isinstance(origin, type):
+        if type(origin).__name__ == "TypeAliasType":
             alias = type("Alias", (), {"__annotations__": {"value": origin.__value__}})
             names = vars(sys.modules[origin.__module__])
             return typing.get_type_hints(alias, names, self._namespace, include_extras=True)
-        if issubclass(origin, BaseModel):
+        if hasattr(origin, "model_rebuild"):
             if any("ForwardRef" in repr(f.annotation) for f in origin.model_fields.values()):
                 origin.model_rebuild(_types_namespace=self._namespace)
             fields = origin.model_fields
@@ -225,17 +222,22 @@ class Shapes:
 
 def _is_record(cls: Any) -> bool:
     return isinstance(cls, type) and (
-        issubclass(cls, BaseModel)
+        hasattr(cls, "model_rebuild")
         or dataclasses.is_dataclass(cls)
         or any(hasattr(cls, name) for name in ("__required_keys__", "__struct_fields__"))
         or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
     )
 
 
+def _own_markers(cls: Any) -> tuple[Marker, ...]:
+    """The marker of a type that is always checked, as `Calculation` is."""
+    return (cls.__handoffs_marker__,) if hasattr(cls, "__handoffs_marker__") else ()
+
+
 def _markers(metadata: tuple[Any, ...]) -> tuple[Marker, ...]:
     for item in metadata[1:]:
         if isinstance(item, type) and issubclass(item, Marker):
             raise UsageError(f"`{item.__name__}` must be called: write `{item.__name__}(...)`.")
-        if item is Calculation:
+        if _own_markers(item):
             raise UsageError("`Calculation` is a type, not a marker. Write `name: hf.Calculation`.")
     return tuple(item for item in metadata[1:] if isinstance(item, Marker))

@@ -9,6 +9,10 @@ from typing import Any
 from handoffs.core.numbers import exact, is_number, number_cell
 
 
+class Unordered(list[Any]):
+    """The items of a set, which a reading may list in any order."""
+
+
 def leaves(value: Any) -> Iterator[tuple[Any, tuple[str, ...], int]]:
     """Each scalar or empty container in a value, with the names above it and its depth."""
     stack: list[tuple[Any, tuple[str, ...], int]] = [(value, (), 0)]
@@ -34,6 +38,8 @@ def equal(one: Any, other: Any, tolerance: float = 0.0) -> bool:
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(equal(one[k], other[k], tolerance) for k in one)
     if isinstance(one, list) and isinstance(other, list):
+        if Unordered in (type(one), type(other)):
+            one, other = sorted(one, key=repr), sorted(other, key=repr)
         return len(one) == len(other) and all(
             equal(a, b, tolerance) for a, b in zip(one, other, strict=True)
         )
@@ -49,22 +55,15 @@ def shows(read: Any, claimed: Any) -> bool:
         return isinstance(read, dict) and all(
             name in read and shows(read[name], part) for name, part in claimed.items()
         )
+    if isinstance(claimed, Unordered) and isinstance(read, list):
+        return shows(sorted(read, key=repr), sorted(claimed, key=repr))
     if isinstance(claimed, list):
         return (
             isinstance(read, list) and len(read) == len(claimed) and all(map(shows, read, claimed))
         )
     if isinstance(claimed, str) and isinstance(read, str):
-        # A Decimal arrives as text, so "1452.4" is `$1,452.4`. But version "1.10" is not "1.1".
-        return claimed == read or (
-            _is_bare(claimed)
-            and not _is_bare(read)
-            and any(number in number_cell(read) for number in number_cell(claimed))
-        )
+        return claimed == read  # version "1.10" is not "1.1"
     return any(key in keys_of(read) for key in keys_of(claimed)) if _is_leaf(read) else False
-
-
-def _is_bare(text: str) -> bool:
-    return not text.strip("-.0123456789")
 
 
 def _is_leaf(value: Any) -> bool:
