@@ -1,1 +1,91 @@
 """Checked, durable handoffs for AI agents that touch real systems."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from handoffs.core.errors import HandoffsError, LedgerError, UsageError
+from handoffs.core.facts import Evidence, Fact
+from handoffs.core.inbox import InboxItem
+from handoffs.core.outcomes import (
+    Canceled,
+    Completed,
+    Failed,
+    InputRequired,
+    NotCompleted,
+    Outcome,
+    Partial,
+    Rejected,
+    Stale,
+    Unknown,
+)
+from handoffs.runtime.calls import fan_out, handoff, options
+from handoffs.runtime.durable import ask, current, now, sleep
+from handoffs.runtime.flows import flow
+from handoffs.runtime.running import run, run_sync
+from handoffs.runtime.runtime import Runtime
+from handoffs.runtime.sources import provenance, source
+from handoffs.runtime.workers import report, worker
+
+# These need pydantic or more, which a command such as `handoffs runs` should not wait for.
+_ON_FIRST_USE = {
+    "Calculation": "core.claims",
+    "Input": "core.claims",
+    "Observed": "core.claims",
+    "Quoted": "core.claims",
+    "Recomputed": "core.claims",
+    "corroborate": "core.corroboration",
+}
+
+if TYPE_CHECKING:
+    from handoffs.core.claims import Calculation, Input, Observed, Quoted, Recomputed
+    from handoffs.core.corroboration import corroborate
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module 'handoffs' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"handoffs.{_ON_FIRST_USE[name]}"), name)
+        return globals()[name]
+
+
+__all__ = [
+    "Calculation",
+    "Canceled",
+    "Completed",
+    "Evidence",
+    "Fact",
+    "Failed",
+    "HandoffsError",
+    "InboxItem",
+    "Input",
+    "InputRequired",
+    "LedgerError",
+    "NotCompleted",
+    "Observed",
+    "Outcome",
+    "Partial",
+    "Quoted",
+    "Recomputed",
+    "Rejected",
+    "Runtime",
+    "Stale",
+    "Unknown",
+    "UsageError",
+    "ask",
+    "corroborate",
+    "current",
+    "fan_out",
+    "flow",
+    "handoff",
+    "now",
+    "options",
+    "provenance",
+    "report",
+    "run",
+    "run_sync",
+    "sleep",
+    "source",
+    "worker",
+]

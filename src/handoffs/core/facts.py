@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal, overload
@@ -36,6 +37,19 @@ class Fact(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         """What was read. A later fact about the same subject replaces an earlier one."""
         return self.source, _canonical(self.scope)
 
+    @property
+    def sourced(self) -> bool:
+        return not self.hearsay
+
+    @property
+    def fresh_until(self) -> float:
+        """The last moment, in Unix time, at which `freshness` is sure to hold."""
+        if self.as_of - self.read_at > CLOCK_SKEW:
+            return -math.inf
+        if self.final or self.max_age is None:
+            return math.inf
+        return self.as_of.timestamp() + self.max_age
+
     def freshness(self, at: datetime) -> CheckResult:
         """Judge a use of this fact at the time `at`."""
         if self.read_at > at or self.as_of - at > CLOCK_SKEW:
@@ -61,11 +75,19 @@ class Evidence(Sequence[Fact]):
     handoffs that pass their results along takes memory in proportion to its length.
     """
 
-    __slots__ = ("_facts", "_parts")
+    __slots__ = ("_facts", "_parts", "fresh_until", "sourced")
 
     def __init__(self, parts: Iterable[Fact | Evidence] = ()) -> None:
         self._parts = tuple(filter(None, parts))
         self._facts: tuple[Fact, ...] | None = None
+        self.sourced: bool = any(part.sourced for part in self._parts)
+        self.fresh_until: float = min((part.fresh_until for part in self._parts), default=math.inf)
+
+    def outdated(self, at: datetime) -> list[Fact]:
+        """Those of the latest facts that do not serve at the time `at`."""
+        if at.timestamp() < self.fresh_until:
+            return []
+        return [fact for fact in self.latest() if fact.freshness(at) != "holds"]
 
     def latest(self) -> list[Fact]:
         """The most recently read fact for each source and scope."""

@@ -38,6 +38,10 @@ class Cause(msgspec.Struct, frozen=True):
     reason: Reason
 
 
+def cause(status: Status, code: str, message: str, retry_after: float | None = None) -> Cause:
+    return Cause(status, Reason(code, message, retry_after=retry_after))
+
+
 class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a step and everything below it used. `input_tokens` includes `cached_tokens`."""
 
@@ -85,7 +89,7 @@ class BaseOutcome(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def run(self) -> str:
         """The id of the run that this outcome belongs to."""
-        return self.id.partition("/")[0]
+        return self.id.rpartition("/")[0]
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -161,7 +165,6 @@ class Completed(BaseOutcome, Generic[T_co], frozen=True):
     value: T_co
 
 
-NotComplete: TypeAlias = InputRequired | Unknown | Canceled | Failed | Rejected | Stale
 Outcome: TypeAlias = (
     InputRequired | Unknown | Canceled | Failed | Rejected | Stale | Partial[T] | Completed[T]
 )
@@ -179,11 +182,11 @@ def decide(causes: Sequence[Cause]) -> tuple[Status, Reason]:
     """The status that these causes give, and a reason that keeps every one of them."""
     if not causes:
         return "completed", OK
-    ranked = sorted(dict.fromkeys(causes), key=lambda cause: _RANK[cause.status])
+    ranked = sorted(dict.fromkeys(causes), key=lambda each: _RANK[each.status])
     first = ranked[0]
     if len(ranked) == 1:
         return first.status, first.reason
-    reasons = tuple(cause.reason for cause in ranked)
+    reasons = tuple(each.reason for each in ranked)
     message = " ".join(reason.message for reason in reasons[:_CAUSES_IN_MESSAGE])
     if len(reasons) > _CAUSES_IN_MESSAGE:
         message += f" {len(reasons) - _CAUSES_IN_MESSAGE} more causes are in `reason.causes`."
@@ -227,4 +230,4 @@ class Stop(Exception):
         self, status: Status, code: str, message: str, retry_after: float | None = None
     ) -> None:
         super().__init__(message)
-        self.cause = Cause(status, Reason(code, message, retry_after=retry_after))
+        self.cause = cause(status, code, message, retry_after)

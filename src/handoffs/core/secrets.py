@@ -1,0 +1,53 @@
+"""Keeping secrets and credentials out of the ledger and off the screen."""
+
+from __future__ import annotations
+
+import hmac
+import re
+
+# A shorter secret would match ordinary words and numbers by chance.
+_SHORTEST_TRACKED = 6
+_MASK = "<secret>"
+_CREDENTIALS = re.compile(
+    r"""(?: (?<=://) [^\s/:@]{0,256} : (?P<password> [^\s/]{1,512} ) @
+          | \b (?:Bearer|Basic) \ (?P<header> (?=[a-z]{0,64}[A-Z0-9]) [\w.~+/=-]{16,} )
+          | (?i: (?:api[_-]?key|token|secret|password|[?&]key|signature) = ) (?P<field> [^\s&'"]+ )
+          | \b (?P<key> (?:sk|rk|ghp|gho|github_pat|xox[abp]) [-_] [\w*-]{16,} | AIza[\w-]{30,} )
+        )""",
+    re.VERBOSE,
+)
+
+
+class Secrets:
+    """The secrets that one run has handled, so that they are caught even once unwrapped."""
+
+    __slots__ = ("_key", "known")
+
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+        self.known: set[str] = set()
+
+    def stand_in(self, secret: object) -> str:
+        """What takes a secret's place in a record: equal for equal secrets, useless otherwise."""
+        text = secret.decode(errors="replace") if isinstance(secret, bytes) else str(secret)
+        if len(text) >= _SHORTEST_TRACKED:
+            self.known.add(text)
+        material = secret if isinstance(secret, bytes) else text.encode(errors="replace")
+        return f"<secret {hmac.digest(self._key, material, 'sha256').hex()[:24]}>"
+
+    def withhold(self, text: str) -> str:
+        """`text` with a stand-in for each known secret."""
+        for secret in sorted(self.known, key=len, reverse=True):
+            if secret in text:
+                text = text.replace(secret, self.stand_in(secret))
+        return text
+
+    def scrub(self, message: str) -> str:
+        """An error message without known secrets, or anything shaped like a credential."""
+        printable = message.encode(errors="backslashreplace").decode()
+        return _CREDENTIALS.sub(_mask, self.withhold(printable))
+
+
+def _mask(match: re.Match[str]) -> str:
+    start, end = match.span(match.lastgroup or 0)
+    return match.string[match.start() : start] + _MASK + match.string[end : match.end()]

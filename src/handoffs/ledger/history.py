@@ -1,0 +1,159 @@
+"""One run as its records tell it. Resume and every report read this."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from handoffs.core.facts import NO_EVIDENCE, Evidence, Fact
+from handoffs.core.inbox import InboxItem
+from handoffs.core.outcomes import InputRequired, Outcome, Reason, build
+from handoffs.ledger.ledger import Ledger
+from handoffs.ledger.records import (
+    ROOT,
+    Asked,
+    Cancel,
+    Decided,
+    Ended,
+    Late,
+    Notified,
+    Opened,
+    Record,
+    Reopened,
+    Start,
+)
+
+_ITEMS_IN_MESSAGE = 5
+
+
+class StepLog(msgspec.Struct):
+    """One step. It has no `end` while it is open."""
+
+    id: str
+    start: Start
+    end: Ended | None = None
+    children: list[StepLog] = []
+    late: list[Late] = []
+    fact: Fact | None = None
+    evidence: Evidence = NO_EVIDENCE
+
+    def walk(self) -> Iterator[StepLog]:
+        """This step and all below it, parents first."""
+        stack = [self]
+        while stack:
+            yield (step := stack.pop())
+            stack.extend(reversed(step.children))
+
+
+def outcome_from(run: str, end: Ended, value: Any, evidence: Evidence) -> Outcome[Any]:
+    return build(
+        end.status,
+        value,
+        end.missing,
+        id=f"{run}/{end.step}",
+        reason=end.reason,
+        done=end.done,
+        not_done=end.not_done,
+        evidence=evidence,
+        checks=end.checks,
+        usage=end.usage,
+        inference=end.inference,
+    )
+
+
+class History:
+    def __init__(self, run: str) -> None:
+        self.run = run
+        self.position = 0
+        self.last_tick = 0
+        self.steps: dict[str, StepLog] = {}
+        self.items: dict[str, InboxItem] = {}
+        self.notified: set[str] = set()
+        self.cancel: Cancel | None = None
+        self._imported: dict[str, Evidence] = {}
+
+    @property
+    def root(self) -> StepLog:
+        return self.steps[ROOT]
+
+    async def catch_up(self, ledger: Ledger) -> History:
+        """Take in the records that have been added since the last call."""
+        records, self.position = await ledger.read(self.run, self.position)
+        for record in records:
+            self.apply(record)
+        return self
+
+    def apply(self, record: Record) -> None:
+        match record:
+            case Ended():
+                self._end(record)
+            case Opened():
+                self._open(record.step, record.start)
+            case Late() if record.step in self.steps:
+                self.steps[record.step].late.append(record)
+            case Reopened():
+                for step in record.steps:
+                    self.steps[step].end = None
+            case Asked():
+                self.items[record.item.id] = record.item
+            case Decided():
+                self.items[record.item] = decided(self.items[record.item], record)
+            case Notified():
+                self.notified.add(record.item)
+            case Cancel():
+                self.cancel = record
+
+    def _open(self, id: str, start: Start) -> None:
+        self.last_tick = max(self.last_tick, start.tick)
+        for outcome, facts in (start.imported or {}).items():
+            self._imported[outcome] = Evidence(facts)
+        if id in self.steps:
+            self.steps[id].start = start
+            return
+        self.steps[id] = step = StepLog(id, start)
+        if id != ROOT:
+            self.steps[start.parent].children.append(step)
+
+    def _end(self, end: Ended) -> None:
+        if end.start:
+            self._open(end.step, end.start)
+        step = self.steps[end.step]
+        step.end, start = end, step.start
+        self.last_tick = max(self.last_tick, end.tick)
+        if end.provenance and end.value and start.input:
+            id = f"{self.run}/{step.id}"
+            step.fact = end.provenance.fact(id, start.name, start.input.plain(), end.value.plain())
+            step.evidence = Evidence([step.fact])
+        elif end.rests_on or start.handed or start.imported:
+            parts = [self._imported[outcome] for outcome in start.imported or ()]
+            parts += [self.steps[each].evidence for each in (*start.handed, *end.rests_on)]
+            step.evidence = Evidence(parts)
+
+    def evidence_of(self, outcome_id: str) -> Evidence:
+        run, _, step = outcome_id.rpartition("/")
+        if run == self.run and step in self.steps:
+            return self.steps[step].evidence
+        return self._imported.get(outcome_id, NO_EVIDENCE)
+
+    def open_items(self) -> list[InboxItem]:
+        return [item for item in self.items.values() if item.state == "open"]
+
+    def waiting(self) -> InputRequired:
+        """The outcome of this run while it is parked."""
+        items = self.open_items()
+        shown = [f"{item.text} Run {item.next_command}." for item in items[:_ITEMS_IN_MESSAGE]]
+        if len(items) > _ITEMS_IN_MESSAGE:
+            shown.append(f"See all {len(items)} with `handoffs inbox`.")
+        reason = Reason(items[0].kind if items else "waiting", " ".join(shown))
+        texts = tuple(item.text for item in items)
+        return InputRequired(id=f"{self.run}/{ROOT}", reason=reason, not_done=texts)
+
+
+def decided(item: InboxItem, decision: Decided) -> InboxItem:
+    if decision.by is None:
+        return msgspec.structs.replace(item, state=decision.state)
+    return msgspec.structs.replace(
+        item, state=decision.state, answer=decision.answer, by=decision.by, decided_at=decision.at
+    )

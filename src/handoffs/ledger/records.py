@@ -1,0 +1,136 @@
+"""The records of a run. This is the stored format: a change here needs a migration."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+
+from handoffs.core.facts import Check, Fact
+from handoffs.core.inbox import InboxItem, ItemState
+from handoffs.core.outcomes import NO_USAGE, OK, Reason, Status, Usage
+from handoffs.core.payloads import Payload
+
+ROOT = "root"
+
+StepKind = Literal["flow", "worker", "source", "effect", "question", "sleep", "model", "note"]
+
+
+class _Record(msgspec.Struct, omit_defaults=True, tag_field="is", tag=str.lower, gc=False):
+    """Times are Unix time. A `tick` orders the starts and ends of steps within one run."""
+
+
+class Start(msgspec.Struct, omit_defaults=True, gc=False):
+    """How a step began. `handed` and `imported` are the facts that came with its input."""
+
+    parent: str
+    kind: StepKind
+    name: str
+    at: float
+    tick: int
+    input: Payload | None = None
+    attempt: int = 1
+    handed: tuple[str, ...] = ()  # steps of this run
+    imported: dict[str, list[Fact]] | None = None  # by the id of an outcome of another run
+    where: str = ""  # for the root: FILE:NAME, so that the command line can resume it
+
+
+class Provenance(msgspec.Struct, omit_defaults=True, gc=False):
+    """What makes a source's answer a fact, besides its step's input and value."""
+
+    read_at: datetime
+    as_of: datetime | None = None
+    origin: str | None = None
+    version: str | None = None
+    revision: int = 1
+    max_age: float | None = None
+    final: bool = False
+    hearsay: bool = False
+
+    def fact(self, id: str, source: str, scope: dict[str, Any], value: Any) -> Fact:
+        known = {"as_of": self.as_of or self.read_at, "origin": self.origin or source}
+        fields: dict[str, Any] = msgspec.structs.asdict(self) | known
+        return Fact(id=id, source=source, scope=scope, value=value, **fields)
+
+
+class Opened(_Record):
+    """A step has begun. A step that ends before anything needs this has no such record."""
+
+    step: str
+    start: Start
+
+
+class Ended(_Record):
+    """A step's outcome. `value` is kept even when rejected, for people, and never handed on."""
+
+    step: str
+    at: float
+    tick: int
+    start: Start | None = None
+    status: Status = "completed"
+    value: Payload | None = None
+    reason: Reason = OK
+    missing: tuple[str, ...] = ()
+    done: tuple[str, ...] = ()
+    not_done: tuple[str, ...] = ()
+    checks: tuple[Check, ...] = ()
+    usage: Usage = NO_USAGE
+    provenance: Provenance | None = None
+    rests_on: tuple[str, ...] = ()  # the steps below it whose evidence is its evidence
+    inference: bool = False
+    abandoned: bool = False  # its caller stopped waiting and saw no outcome
+
+
+class Late(_Record):
+    """A reply that came after its step had ended, or after its owner lost the run."""
+
+    step: str
+    at: float
+    value: Payload | None = None
+    error: str = ""
+
+
+class Reopened(_Record):
+    """These steps' outcomes no longer stand, and the steps go on."""
+
+    at: float
+    steps: tuple[str, ...]
+
+
+class Asked(_Record):
+    item: InboxItem
+
+
+class Decided(_Record):
+    """An inbox item changed its state."""
+
+    item: str
+    state: ItemState
+    at: datetime
+    by: str | None = None
+    answer: Any = None
+
+
+class Notified(_Record):
+    """The `on_wait` hooks have been told of an inbox item."""
+
+    item: str
+
+
+class Cancel(_Record):
+    at: float
+    by: str
+
+
+Record: TypeAlias = Opened | Ended | Late | Reopened | Asked | Decided | Notified | Cancel
+
+# The kinds that someone other than a run's owner may add, and that the owner must take in.
+NEWS = ("decided", "cancel")
+
+decode_record = msgspec.json.Decoder(Record).decode
+
+
+def payloads(record: Record) -> list[Payload]:
+    start = getattr(record, "start", None)
+    return [each for each in (getattr(record, "value", None), start and start.input) if each]

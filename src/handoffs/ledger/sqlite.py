@@ -1,0 +1,230 @@
+"""The SQLite store: one private file, in WAL mode with full sync."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from handoffs.core.errors import LedgerError
+from handoffs.ledger import migrations
+from handoffs.ledger.store import Cell, Put, RunRow, Verdict, Write
+
+T = TypeVar("T")
+
+LOCK_WAIT_S = 15.0
+# Handing work to a thread costs about as much as a sync on a fast disk. While syncs stay under
+# this, the event loop does the work itself; a slow disk or a held lock never blocks it.
+QUICK_SYNC_S = 0.002
+
+_RUN = "SELECT id, flow, status, version, fence, owner, created, updated, note FROM runs"
+_CELL = "SELECT space, key, body, run, open, version FROM cells"
+_IN_LIST = "IN (SELECT value FROM json_each(?))"
+_SAVE_RUN = """
+    INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL) ON CONFLICT (id) DO UPDATE SET
+    status = excluded.status, version = excluded.version, fence = excluded.fence,
+    owner = excluded.owner, updated = excluded.updated, note = excluded.note"""
+_SAVE_CELL = """
+    INSERT INTO cells VALUES (?, ?, ?, ?, ?, 1) ON CONFLICT (space, key) DO UPDATE SET
+    body = excluded.body, run = excluded.run, open = excluded.open, version = version + 1"""
+
+_DAMAGED = (
+    "is damaged, or is not a ledger. It was left as it is. Restore a backup, or choose another "
+    "path with --ledger or HANDOFFS_LEDGER."
+)
+_FORBIDDEN = "cannot be opened for writing. Check its folder's permissions, or use --ledger."
+_PROBLEMS = {
+    sqlite3.SQLITE_BUSY: "is locked by another program. Close that program, then try again.",
+    sqlite3.SQLITE_FULL: "is on a full disk. Free some space, then resume the run.",
+    sqlite3.SQLITE_IOERR: "could not be read or written; its disk may be full or failing. "
+    "Check the disk, then resume the run.",
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
+    sqlite3.SQLITE_CANTOPEN: _FORBIDDEN,
+    sqlite3.SQLITE_READONLY: _FORBIDDEN,
+}
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _as_list(values: Collection[str]) -> str:
+    return msgspec.json.encode(list(values)).decode()
+
+
+class SqliteStore:
+    key: bytes
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self._db = sqlite3.connect(
+            location, timeout=0, isolation_level=None, check_same_thread=False
+        )
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="handoffs-ledger")
+        self._on_thread = 0
+        self._sync_s = 0.0
+
+    @classmethod
+    async def open(cls, path: Path) -> Self:
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Only a new file is touched: closing any handle on an open database drops its locks.
+            # SQLite gives its side files the permissions of this one.
+            with contextlib.suppress(FileExistsError):
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+            store = cls(str(path))
+        except (OSError, sqlite3.Error) as error:
+            raise LedgerError(f"The ledger {path} {_FORBIDDEN} ({error})") from error
+        try:
+            await store._do(store.prepare)
+        except BaseException:
+            await store.close()
+            raise
+        return store
+
+    def prepare(self) -> None:
+        db = self._db
+        outdated = migrations.pending(db, self.location)
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
+        if outdated:
+            with self._transaction():
+                migrations.migrate(db, self.location)
+        (self.key,) = db.execute("SELECT value FROM settings WHERE name = 'key'").fetchone()
+
+    async def commit(self, writes: Sequence[Write]) -> list[Verdict]:
+        return await self._do(self._commit, writes)
+
+    async def run(self, id: str) -> RunRow | None:
+        rows = await self._select(f"{_RUN} WHERE id = ?", id)
+        return RunRow(*rows[0]) if rows else None
+
+    async def runs(self, statuses: Collection[str] = (), limit: int | None = None) -> list[RunRow]:
+        where = f"WHERE status IN ({', '.join('?' * len(statuses))})" if statuses else ""
+        query = f"{_RUN} {where} ORDER BY position DESC LIMIT ?"
+        rows = await self._select(query, *statuses, -1 if limit is None else limit)
+        return [RunRow(*row) for row in rows]
+
+    async def records(
+        self, run: str, after: int = 0, kinds: Collection[str] = ()
+    ) -> list[tuple[int, bytes]]:
+        only = f"AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
+        query = f"SELECT position, body FROM records WHERE run = ? AND position > ? {only}"
+        return await self._select(f"{query} ORDER BY position", run, after, *kinds)
+
+    async def blobs(self, hashes: Collection[str]) -> dict[str, bytes]:
+        query = f"SELECT hash, body FROM blobs WHERE hash {_IN_LIST}"
+        return dict(await self._select(query, _as_list(hashes)))
+
+    async def cell(self, space: str, key: str) -> Cell | None:
+        rows = await self._select(f"{_CELL} WHERE space = ? AND key = ?", space, key)
+        return Cell(*rows[0]) if rows else None
+
+    async def open_cells(self, space: str) -> list[Cell]:
+        query = f"{_CELL} INDEXED BY open_cells WHERE space = ? AND open ORDER BY rowid"
+        return [Cell(*row) for row in await self._select(query, space)]
+
+    async def close(self) -> None:
+        await self._do(self._db.close)
+        self._thread.shutdown(wait=False)
+
+    async def _select(self, query: str, *parameters: Any) -> list[Any]:
+        return await self._do(lambda: self._db.execute(query, parameters).fetchall())
+
+    async def _do(self, work: Callable[..., T], *arguments: Any) -> T:
+        try:
+            if not self._on_thread and self._sync_s < QUICK_SYNC_S:
+                try:
+                    return work(*arguments)
+                except sqlite3.Error as error:
+                    if _code(error) != sqlite3.SQLITE_BUSY:
+                        raise
+            self._on_thread += 1
+            job = asyncio.wrap_future(self._thread.submit(self._when_unlocked, work, arguments))
+            job.add_done_callback(self._thread_is_done)
+            return await asyncio.shield(job)
+        except sqlite3.Error as error:
+            problem = _PROBLEMS.get(_code(error), f"failed: {error}.")
+            raise LedgerError(f"The ledger {self.location} {problem}") from error
+
+    def _thread_is_done(self, job: asyncio.Future[Any]) -> None:
+        self._on_thread -= 1
+
+    def _when_unlocked(self, work: Callable[..., T], arguments: Sequence[Any]) -> T:
+        # SQLite's own wait backs off to 100 ms, which lets one busy process starve the others.
+        deadline = time.monotonic() + LOCK_WAIT_S
+        while True:
+            try:
+                return work(*arguments)
+            except sqlite3.Error as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.001)
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[None]:
+        db = self._db
+        db.execute("BEGIN IMMEDIATE")
+        try:
+            yield
+            began = time.perf_counter()
+            db.execute("COMMIT")
+            # Capped, so that one checkpoint among quick commits does not move the work.
+            took = min(time.perf_counter() - began, 4 * QUICK_SYNC_S)
+            self._sync_s += (took - self._sync_s) / 8
+        finally:
+            if db.in_transaction:
+                db.execute("ROLLBACK")
+
+    def _commit(self, writes: Sequence[Write]) -> list[Verdict]:
+        db = self._db
+        verdicts: list[Verdict] = []
+        records: list[tuple[str, str, bytes]] = []
+        with self._transaction():
+            for write in writes:
+                verdicts.append(verdict := self._judge(write))
+                if verdict != "ok":
+                    continue
+                records += write.records
+                if write.row:
+                    db.execute(_SAVE_RUN, msgspec.structs.astuple(write.row))
+                for put in write.puts:
+                    self._put(put.cell)
+                if write.blobs:
+                    db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", write.blobs.items())
+            db.executemany("INSERT INTO records VALUES (NULL, ?, ?, ?)", records)
+        return verdicts
+
+    def _judge(self, write: Write) -> Verdict:
+        if write.fence is not None or write.version is not None:
+            query = "SELECT fence, version FROM runs WHERE id = ?"
+            fence, version = self._db.execute(query, (write.run,)).fetchone() or (0, 0)
+            if write.fence is not None and write.fence != fence:
+                return "fenced"
+            if write.version is not None and write.version != version:
+                return "conflict"
+        return "ok" if all(map(self._is_as_expected, write.puts)) else "conflict"
+
+    def _is_as_expected(self, put: Put) -> bool:
+        if put.expect is None:
+            return True
+        query = "SELECT version FROM cells WHERE space = ? AND key = ?"
+        (version,) = self._db.execute(query, (put.cell.space, put.cell.key)).fetchone() or (0,)
+        return bool(version == put.expect)
+
+    def _put(self, cell: Cell) -> None:
+        if cell.body:
+            self._db.execute(_SAVE_CELL, (cell.space, cell.key, cell.body, cell.run, cell.open))
+        else:
+            query = "DELETE FROM cells WHERE space = ? AND key = ?"
+            self._db.execute(query, (cell.space, cell.key))

@@ -1,0 +1,140 @@
+"""The small things that a flow may do and still resume: ask, sleep, read the clock."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from typing import Any, ClassVar, TypeVar, overload
+
+from handoffs.core.errors import UsageError
+from handoffs.core.facts import Evidence
+from handoffs.core.outcomes import BaseOutcome, Completed, NotCompleted, result_of
+from handoffs.core.payloads import encode, explain
+from handoffs.ledger.records import StepKind
+from handoffs.runtime.branches import BRANCH, Branch, single_call
+from handoffs.runtime.calls import current_branch, settle
+from handoffs.runtime.clock import Duration, seconds
+from handoffs.runtime.results import Output
+from handoffs.runtime.steps import Step
+from handoffs.runtime.targets import Call, Target
+
+T = TypeVar("T")
+
+
+class Note(Target[Any]):
+    """A step of the runtime's own, whose work is a function of the step."""
+
+    kind: ClassVar[StepKind] = "note"
+
+    def __init__(self, name: str, work: Callable[[Step], Awaitable[Any]], **settings: Any) -> None:
+        super().__init__(name, **settings)
+        self._work = work
+
+    async def perform(self, step: Step) -> Any:
+        return await self._work(step)
+
+    async def recorded(self, caller: Branch, /, **inputs: Any) -> Any:
+        """Its result: the recorded one, if the same inputs have had one in this place."""
+        call = Call(self.name, inputs, caller.step.run.secrets)
+        outcome = await settle(Step.under(caller, self, call))
+        if isinstance(outcome, Completed):
+            return outcome.value
+        raise NotCompleted(outcome)
+
+
+class ModelCall(Note):
+    kind = "model"
+
+
+class _Sleep(Note):
+    kind = "sleep"
+
+
+class _Question(Note):
+    kind = "question"
+
+
+@single_call
+async def now() -> datetime:
+    """The time, in UTC. A resumed run gets the time that it got before."""
+
+    async def read(step: Step) -> datetime:
+        return step.run.clock.datetime()
+
+    moment: datetime = await Note("now", read).recorded(current_branch("hf.now"))
+    return moment
+
+
+@single_call
+async def sleep(duration: Duration) -> None:
+    """Wait. A resumed run waits only for what is left."""
+    delay_s = seconds(duration, "The time to sleep")
+
+    async def wait(step: Step) -> None:
+        step.announce()
+        await step.run.clock.sleep(step.started + delay_s - step.run.clock.now())
+
+    await _Sleep("sleep", wait).recorded(current_branch("hf.sleep"), seconds=delay_s)
+
+
+@overload
+async def ask(question: str, *, about: Any = None) -> str: ...
+@overload
+async def ask(question: str, answer: type[T], about: Any = None) -> T: ...
+@overload
+async def ask(question: str, answer: Any, about: Any = None) -> Any: ...
+@single_call
+async def ask(question: str, answer: Any = str, about: Any = None) -> Any:
+    """Ask a person, and wait for an answer of the type `answer`. `about` is shown beside it."""
+    from pydantic import PydanticUserError, TypeAdapter
+
+    caller = current_branch("hf.ask")
+    try:
+        adapter = TypeAdapter(answer)
+        schema = adapter.json_schema()
+    except PydanticUserError:
+        raise UsageError(f"A person cannot type a {answer!r}. Ask for plain data.") from None
+    if b'"writeOnly":true' in encode(schema):
+        raise UsageError("Answers are recorded, and secrets never are. Pass secrets in `deps=`.")
+    evidence = Evidence()
+    if isinstance(about, BaseOutcome):
+        evidence, result = about.evidence, result_of(about)  # type: ignore[arg-type]
+        about = {"status": about.status, "reason": about.reason.message, "value": result}
+
+    async def wait(step: Step) -> Any:
+        text, shown = step.call.plain["question"], step.call.plain["about"]
+        facts = Evidence([evidence, step.handed]).latest()
+        rounds = itertools.count()
+        while True:
+            round = next(rounds)
+            item = await step.run.inbox.request(
+                step, "question", text, str(round), about=shown, schema=schema, evidence=facts
+            )
+            try:
+                return adapter.validate_json(encode(item.answer))
+            except ValueError as error:  # a rule that the schema could not express
+                text = f"{step.call.plain['question']} (The last answer failed: {explain(error)}.)"
+
+    target = _Question("ask", wait)
+    target.output = Output(answer, trusted=True)
+    return await target.recorded(caller, question=str(question), about=about)
+
+
+@dataclasses.dataclass(frozen=True)
+class Current:
+    """Where the calling code is. `fence` grows each time that the run changes owner."""
+
+    run: str
+    step: str
+    attempt: int
+    fence: int
+    deps: Any
+
+
+def current() -> Current:
+    """The run and the step that the calling code is in."""
+    step = (BRANCH.get() or current_branch("hf.current")).step
+    run = step.run
+    return Current(run.id, f"{run.id}/{step.id}", step.attempt, run.fence, run.deps)

@@ -1,0 +1,192 @@
+"""Users' functions as targets, and the wrappers that take their place."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from handoffs.core.errors import UsageError
+from handoffs.core.outcomes import BaseOutcome, Completed, NotCompleted, Stop
+from handoffs.core.secrets import Secrets
+from handoffs.runtime import threads
+from handoffs.runtime.branches import BRANCH, Branch, single_call
+from handoffs.runtime.calls import outcome_of
+from handoffs.runtime.results import Output
+from handoffs.runtime.signatures import Signature, holds_outcome
+from handoffs.runtime.steps import Closed, Step
+from handoffs.runtime.targets import Call, Target
+
+T = TypeVar("T")
+
+
+class FunctionTarget(Target[T]):
+    self_: tuple[Any, ...] = ()  # the object, when the function is handed off as a method
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        context: str | Iterable[str] = (),
+        **settings: Any,
+    ) -> None:
+        if not callable(function) or hasattr(function, "__handoffs__"):
+            raise UsageError(f"@hf.{self.kind} goes on a plain function, with options by keyword.")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise UsageError(f"{function.__name__} yields. Have it return its whole result.")
+        self.function = function
+        self.is_async = inspect.iscoroutinefunction(function)
+        self.signature = Signature(function, context)
+        super().__init__(name or self.signature.name, **settings)
+        self.wrapper = functools.wraps(function)(self._wrap())
+        self.wrapper.__handoffs__ = self  # type: ignore[attr-defined]
+
+    @classmethod
+    def decorate(cls, function: Any, settings: dict[str, Any]) -> Any:
+        """What a decorator returns, whether it is used bare or with options."""
+        if function is None:
+            return lambda function: cls(function, **settings).wrapper
+        return cls(function, **settings).wrapper
+
+    @functools.cached_property
+    def output(self) -> Output:
+        return Output(self.signature.returns) if self.original is self else self.original.output
+
+    @functools.cached_property
+    def where(self) -> str:
+        code = getattr(inspect.unwrap(self.function), "__code__", None)
+        if code is None or "." in code.co_qualname or not Path(code.co_filename).is_file():
+            return ""
+        return f"{Path(code.co_filename).resolve()}:{code.co_name}"
+
+    def bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: Secrets, deps: Any
+    ) -> Call:
+        inputs, live = self.signature.bind(self.self_ + args, kwargs, deps)
+        call = Call(self.name, inputs, secrets, live)
+        if call.outcomes:
+            self._unwrap_outcomes(call)
+        return call
+
+    def rebind(self, inputs: dict[str, Any], secrets: Secrets, deps: Any) -> Call:
+        args, kwargs = self.signature.arguments(inputs)
+        return self.bind(args, dict(kwargs), secrets, deps)
+
+    def _unwrap_outcomes(self, call: Call) -> None:
+        """A parameter that is typed as a plain value gets the value of a completed outcome."""
+        for name, given in call.inputs.items():
+            annotation = self.signature.types[name]
+            if annotation not in (Any, object) and not holds_outcome(annotation):
+                call.inputs[name] = _values_in(given, annotation)
+
+    def spread(self, item: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        if len(self.signature.required) > 1:
+            if isinstance(item, Mapping):
+                return (), dict(item)
+            if isinstance(item, tuple | list):
+                return tuple(item), {}
+        return (item,), {}
+
+    async def perform(self, step: Step) -> Any:
+        returned = await self.invoke(self.function, step.call)
+        if "unawaited" in vars(step):
+            _refuse_unawaited(step)
+        return returned
+
+    def invoke(self, function: Callable[..., Any], call: Call, **extra: Any) -> Any:
+        """An awaitable call of the function, or of a companion that takes the same arguments."""
+        args, kwargs = self.signature.arguments(
+            {**call.inputs, **call.live} if call.live else call.inputs
+        )
+        if self.is_async and function is self.function:
+            return function(*args, **kwargs)
+        return threads.call(function, *args, **kwargs, **extra)
+
+    def outside_a_run(self) -> None:
+        """Raise unless the function may simply be called when no run is around it."""
+        raise UsageError(
+            f"{self.name} is a {self.kind}, and only works inside a run. "
+            f"Call it from a flow, or start one: `await hf.run({self.name}, ...)`."
+        )
+
+    def _wrap(self) -> Callable[..., Any]:
+        # Real functions, not callable objects: frameworks look at them to build tools.
+        @single_call
+        async def in_run(caller: Branch, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            if not _is_on(caller.step.run.loop):
+                return await asyncio.wrap_future(_hop(caller, in_run(caller, args, kwargs)))
+            outcome = await outcome_of(caller, self, args, kwargs)
+            if isinstance(outcome, Completed):
+                return outcome.value
+            raise NotCompleted(outcome)
+
+        @single_call
+        async def asynchronous(*args: Any, **kwargs: Any) -> Any:
+            if caller := BRANCH.get():
+                return await in_run(caller, args, kwargs)
+            self.outside_a_run()
+            return await self.function(*args, **kwargs)
+
+        def synchronous(*args: Any, **kwargs: Any) -> Any:
+            caller = BRANCH.get()
+            if caller is None:
+                self.outside_a_run()
+                return self.function(*args, **kwargs)
+            awaitable = in_run(caller, args, kwargs)
+            if _is_on(caller.step.run.loop):  # blocking here would stop the run itself
+                awaitable.__qualname__ = self.name  # type: ignore[attr-defined]
+                _expect_await(caller.step, awaitable)
+                return awaitable
+            try:
+                return _hop(caller, awaitable).result()
+            except concurrent.futures.CancelledError:
+                raise Closed(f"{caller.step.target.name} has ended.") from None
+
+        return asynchronous if self.is_async else synchronous
+
+
+def _values_in(given: Any, annotation: Any) -> Any:
+    if isinstance(given, BaseOutcome):
+        if isinstance(given, Completed):
+            return given.value
+        raise NotCompleted(given)  # type: ignore[arg-type]
+    if typing.get_args(annotation):
+        if type(given) in (list, tuple):
+            return type(given)(_values_in(each, annotation) for each in given)
+        if type(given) is dict:
+            return {key: _values_in(each, annotation) for key, each in given.items()}
+    return given
+
+
+def _is_on(loop: asyncio.AbstractEventLoop) -> bool:
+    return asyncio._get_running_loop() is loop
+
+
+def _hop(caller: Branch, work: Any) -> concurrent.futures.Future[Any]:
+    if caller.step.closed:
+        work.close()
+        raise Closed(f"{caller.step.target.name} has ended, so it can start nothing more.")
+    return asyncio.run_coroutine_threadsafe(work, caller.step.run.loop)
+
+
+def _is_unstarted(awaitable: Any) -> bool:
+    return inspect.getcoroutinestate(awaitable) == inspect.CORO_CREATED
+
+
+def _expect_await(step: Step, awaitable: Any) -> None:
+    while step.unawaited and not _is_unstarted(step.unawaited[-1]):
+        step.unawaited.pop()
+    step.unawaited.append(awaitable)
+
+
+def _refuse_unawaited(step: Step) -> None:
+    for awaitable in filter(_is_unstarted, step.unawaited):
+        name = awaitable.__qualname__
+        message = f"{step.target.name} called {name} without `await`, so it never ran. Add `await`."
+        raise Stop("failed", "wrong_use", message)

@@ -1,0 +1,259 @@
+"""The machinery of an open runtime: taking runs, keeping them, and letting them go."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+from typing import Any
+
+import msgspec
+
+from handoffs.core.errors import HandoffsError, LedgerError, Unrecordable, UsageError
+from handoffs.core.outcomes import Outcome
+from handoffs.core.payloads import Payload
+from handoffs.core.secrets import Secrets
+from handoffs.core.unpacking import Reader
+from handoffs.ledger.history import History
+from handoffs.ledger.ledger import Ledger, add_record
+from handoffs.ledger.records import ROOT, Opened, Reopened
+from handoffs.ledger.store import RunRow, Store, Write
+from handoffs.runtime.branches import detached, watch_tasks
+from handoffs.runtime.clock import Clock
+from handoffs.runtime.desk import Desk
+from handoffs.runtime.durable import Note
+from handoffs.runtime.inbox import WaitHook
+from handoffs.runtime.owners import Owner, Processes
+from handoffs.runtime.replay import REOPENABLE, steps_to_reopen
+from handoffs.runtime.runs import Run
+from handoffs.runtime.targets import Call, Target
+
+POLL_S = 0.2
+ACTIVE = ("running", "ready")
+MAX_ADOPTED = 1000
+_STRAGGLERS_S = 1.0
+
+log = logging.getLogger("handoffs")
+
+
+class Entry(msgspec.Struct):
+    """How to execute a run. With no `call` it gets its recorded input, and with no `target` it
+    can only be canceled."""
+
+    target: Target[Any] | None
+    secrets: Secrets
+    call: Call | None = None
+
+    def differs_from(self, row: RunRow, recorded: Payload | None, allowed: bool) -> bool:
+        """Whether its input is not the run's, which only a run that can still go on allows."""
+        if self.target and self.target.name != row.flow:
+            raise UsageError(f"Run {row.id!r} is of the flow {row.flow}. Choose another id.")
+        differs = bool(self.call and recorded and self.call.plain != recorded.plain())
+        if differs and not allowed:
+            raise UsageError(
+                f"Run {row.id!r} is {row.status} with other arguments. Choose another id, or see "
+                f"it with `handoffs show {row.id}`."
+            )
+        return differs
+
+
+class Driver:
+    """The task that takes one run and drives it. `taken` resolves when it has tried to take it."""
+
+    run: Run | None = None
+
+    def __init__(self, host: Host, id: str, entry: Entry, row: RunRow | None) -> None:
+        self.entry = entry
+        self.taken: asyncio.Future[None] = host.loop.create_future()
+        self.task = detached(self._drive(host, id, row))
+
+    async def was_taken(self) -> None:
+        await asyncio.shield(self.taken)
+        if self.run is None:
+            await self.outcome()  # raises whatever kept it from the run
+
+    async def outcome(self) -> Outcome[Any] | None:
+        if not self.task.done():
+            await asyncio.wait([self.task])
+        return None if self.task.cancelled() else self.task.result()
+
+    async def _drive(self, host: Host, id: str, seen: RunRow | None) -> Outcome[Any] | None:
+        try:
+            await host.owner.hold()
+            history = History(id)
+            created = None if seen else await self._create(host, history)
+            self.run = created or await self._take_over(host, history, seen)
+            self.taken.set_result(None)
+            return await self.run.drive() if self.run else None
+        finally:
+            del host.drivers[id]
+            if not self.taken.done():
+                self.taken.set_result(None)
+
+    def _opening(self, run: Run) -> Opened:
+        start = run.root.start_record()
+        start.where = run.root.target.where
+        return Opened(ROOT, start)
+
+    async def _create(self, host: Host, history: History) -> Run | None:
+        target, call = self.entry.target, self.entry.call
+        if target is None or call is None:
+            return None
+        run = Run(host, history, target, call, self.entry.secrets)
+        now = host.clock.now()
+        row = RunRow(run.id, target.name, "running", 1, 1, host.owner.id, now, now)
+        write = Write(run.id, version=0, row=row)
+        add_record(write, self._opening(run))
+        if await host.ledger.commit(write) != "ok":
+            return None
+        run.row, run.root.announced = row, True
+        return run
+
+    async def _take_over(self, host: Host, history: History, seen: RunRow | None) -> Run | None:
+        """Take a run that exists. With `seen`, only if it still needs an owner."""
+        while True:
+            row = await host.desk.row(history.run)
+            await history.catch_up(host.ledger)
+            free = await host.is_free(row) and (row.status in ACTIVE or not seen)
+            free = free and row.status in (*ACTIVE, "input_required", *REOPENABLE)
+            changed = self.entry.differs_from(row, history.root.start.input, allowed=free)
+            if not free:
+                return None
+            run = self._prepare(host, history)
+            taken = msgspec.structs.replace(
+                row,
+                status="running",
+                owner=host.owner.id,
+                version=row.version + 1,
+                fence=row.fence + 1,
+                updated=host.clock.now(),
+            )
+            write = Write(row.id, version=row.version, row=taken)
+            if changed:
+                add_record(write, self._opening(run))
+            if await host.ledger.commit(write) == "ok":
+                break
+        await history.catch_up(host.ledger)  # the last owner could write until now
+        run.row = taken
+        if steps := steps_to_reopen(history):
+            history.apply(reopened := Reopened(host.clock.now(), tuple(steps)))
+            run.append(reopened)
+        return run
+
+    def _prepare(self, host: Host, history: History) -> Run:
+        target, call, secrets = self.entry.target, self.entry.call, self.entry.secrets
+        start = history.root.start
+        if target is None or history.cancel:
+            target = Note(start.name, lambda step: host.loop.create_future())
+            call = Call(start.name, {}, secrets)
+        elif call is None:
+            try:
+                inputs = Reader().read(start.input, history.evidence_of) if start.input else {}
+            except Unrecordable as error:
+                raise UsageError(
+                    f"The input of run {history.run!r} cannot be read back: {error} "
+                    "Start the flow again with the same arguments and the same id."
+                ) from None
+            call = target.rebind(inputs, secrets, host.deps)
+        return Run(host, history, target, call, secrets)
+
+
+class Host:
+    def __init__(
+        self,
+        store: Store,
+        *,
+        clock: Clock,
+        deps: Any,
+        lease_s: float,
+        on_wait: WaitHook | None,
+        processes: Processes,
+    ) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.ledger, self.clock, self.deps, self.on_wait = Ledger(store), clock, deps, on_wait
+        self.owner = Owner(self.ledger, clock, processes, lease_s)
+        self.desk = Desk(self.ledger, clock)
+        self.flows: dict[str, Target[Any]] = {}  # those whose runs it continues by itself
+        self.drivers: dict[str, Driver] = {}
+        self._beyond_us: set[str] = set()  # runs that this program cannot continue
+        self._stragglers: set[asyncio.Task[Any]] = set()
+        self._poll_s = min(POLL_S, lease_s / 4)
+        self._stop_watching = watch_tasks()
+        self._keeper = detached(self._keep())
+
+    def secrets(self) -> Secrets:
+        return Secrets(self.ledger.store.key)
+
+    def watch(self, task: asyncio.Task[Any]) -> None:
+        """Keep hold of a task that is still unwinding, or may yet bring a late reply."""
+        self._stragglers.add(task)
+        task.add_done_callback(self._stragglers.discard)
+
+    async def is_free(self, row: RunRow) -> bool:
+        return row.owner in (None, self.owner.id) or not await self.owner.is_present(row.owner)
+
+    def drive(self, id: str, entry: Entry, seen: RunRow | None = None) -> Driver:
+        self.drivers[id] = driver = Driver(self, id, entry, seen)
+        driver.task.add_done_callback(lambda task: self._driven(id, seen, task))
+        return driver
+
+    def _driven(self, id: str, seen: RunRow | None, task: asyncio.Task[Any]) -> None:
+        error = None if task.cancelled() else task.exception()
+        if error and seen and id not in self._beyond_us:
+            log.warning("Run %r cannot go on: %r", id, str(error))
+        if error and seen and not isinstance(error, LedgerError):
+            self._beyond_us.add(id)
+
+    async def adopt(self, row: RunRow, entry: Entry | None = None) -> Driver | None:
+        """Drive a run that needs an owner, if we have its flow."""
+        if entry is None and row.flow in self.flows and row.id not in self._beyond_us:
+            entry = Entry(self.flows[row.flow], self.secrets())
+        if entry and row.status in ACTIVE and await self.is_free(row):
+            return self.drivers.get(row.id) or self.drive(row.id, entry, row)
+        return None
+
+    async def attend(self, row: RunRow) -> None:
+        """Act on the latest state of an active run, whether it is ours or needs an owner."""
+        if driver := self.drivers.get(row.id):
+            if driver.run and row.version > driver.run.row.version:
+                driver.run.look_for_news()
+        elif len(self.drivers) < MAX_ADOPTED:
+            await self.adopt(row)
+
+    async def _keep(self) -> None:
+        while True:
+            if self.drivers or self.flows:
+                with contextlib.suppress(LedgerError):  # each run finds out from its own writes
+                    await self._look_around()
+            await asyncio.sleep(self._poll_s)
+
+    async def _look_around(self) -> None:
+        if self.drivers or self._stragglers:
+            await self.owner.hold()
+        rows = await self.ledger.store.runs(ACTIVE)
+        active = {row.id for row in rows}
+        for id, driver in list(self.drivers.items()):
+            if driver.run:
+                for step in driver.run.root.open_steps():
+                    step.announce()
+                if id not in active:  # another owner may have taken it and ended it
+                    driver.run.look_for_news()
+        for row in reversed(rows):
+            await self.attend(row)
+
+    async def close(self) -> None:
+        tasks = [self._keeper, *(driver.task for driver in self.drivers.values())]
+        self.flows = {}
+        for task in tasks:
+            task.cancel()
+        try:
+            await asyncio.wait(tasks)
+            if self._stragglers:
+                await asyncio.wait(self._stragglers, timeout=_STRAGGLERS_S)
+            for task in self._stragglers:
+                task.cancel()
+            with contextlib.suppress(HandoffsError):
+                await self.owner.resign()
+        finally:
+            self._stop_watching()
+            await self.ledger.close()

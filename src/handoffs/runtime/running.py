@@ -1,0 +1,84 @@
+"""`hf.run`: one run, with no runtime to manage."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar, overload
+
+from handoffs.core.errors import UsageError
+from handoffs.core.outcomes import Outcome
+from handoffs.ledger.location import Location, locate
+from handoffs.runtime.branches import detached
+from handoffs.runtime.clock import Clock
+from handoffs.runtime.runtime import Runtime, run_id
+from handoffs.runtime.targets import Target, target_of
+
+T = TypeVar("T")
+
+
+class _Shared:
+    def __init__(self, runtime: Runtime) -> None:
+        self.opening = detached(runtime.__aenter__())
+        self.users = 0
+
+
+_shared: dict[tuple[object, ...], _Shared] = {}
+
+
+@contextlib.asynccontextmanager
+async def _runtime(ledger: Location, deps: Any, clock: Clock | None) -> AsyncIterator[Runtime]:
+    """One runtime for all concurrent calls with the same settings, so that they share commits."""
+    path = locate(ledger)
+    key = (asyncio.get_running_loop(), path, id(deps), clock)
+    if key not in _shared:
+        _shared[key] = _Shared(Runtime(path, deps=deps, clock=clock))
+    shared = _shared[key]
+    shared.users += 1
+    try:
+        yield await asyncio.shield(shared.opening)
+    finally:
+        shared.users -= 1
+        if not shared.users:
+            del _shared[key]
+            await (await shared.opening).__aexit__(None, None, None)
+
+
+@overload
+async def run(flow: Target[T], /, *args: Any, **kwargs: Any) -> Outcome[T]: ...
+@overload
+async def run(flow: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any) -> Outcome[T]: ...
+@overload
+async def run(flow: Callable[..., T], /, *args: Any, **kwargs: Any) -> Outcome[T]: ...
+async def run(
+    flow: Any,
+    /,
+    *args: Any,
+    id: str | None = None,
+    ledger: Location = None,
+    deps: Any = None,
+    clock: Clock | None = None,
+    **kwargs: Any,
+) -> Outcome[Any]:
+    """Start a run, or continue the one with this `id`, until it ends or waits for a person.
+
+    `id`, `ledger`, `deps` and `clock` are for the run; all other arguments go to the flow.
+    """
+    target, id = target_of(flow), run_id(id)
+    async with _runtime(ledger, deps, clock) as runtime:
+        return await runtime.finish(id, runtime.entry(target, args, kwargs))
+
+
+@overload
+def run_sync(flow: Target[T], /, *args: Any, **kwargs: Any) -> Outcome[T]: ...
+@overload
+def run_sync(flow: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any) -> Outcome[T]: ...
+@overload
+def run_sync(flow: Callable[..., T], /, *args: Any, **kwargs: Any) -> Outcome[T]: ...
+def run_sync(flow: Any, /, *args: Any, **kwargs: Any) -> Outcome[Any]:
+    """`run`, for code that has no event loop."""
+    if asyncio._get_running_loop():
+        raise UsageError("An event loop is already running here. Use `await hf.run(...)`.")
+    outcome: Outcome[Any] = asyncio.run(run(flow, *args, **kwargs))
+    return outcome

@@ -1,0 +1,266 @@
+"""One execution of a run by its owner: until it ends, parks, or is taken away."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from handoffs.core.errors import HandoffsError, LedgerError
+from handoffs.core.outcomes import Outcome, cause
+from handoffs.core.payloads import canonical
+from handoffs.core.secrets import Secrets
+from handoffs.ledger.history import History
+from handoffs.ledger.ledger import add_record
+from handoffs.ledger.records import NEWS, ROOT, Decided, Late, Record
+from handoffs.ledger.store import Put, RunRow, Verdict, Write
+from handoffs.runtime.branches import is_passive
+from handoffs.runtime.inbox import RunInbox
+from handoffs.runtime.replay import let_tasks_settle
+from handoffs.runtime.steps import Closed, Step
+from handoffs.runtime.targets import Call, Target
+
+if TYPE_CHECKING:
+    from handoffs.runtime.host import Host
+
+# When all steps wait for a person but some task is busy with a timer or I/O of its own, the run
+# gives it this long to start a step. Parking sooner is safe: the task runs again on resume.
+LINGER_S = 10.0
+_LINGER_POLL_S = 0.02
+_UNWIND_S = 2.0
+_NOTE_CHARS = 200
+
+
+class Fenced(BaseException):
+    """Another owner has taken the run."""
+
+
+class Run:
+    row: RunRow
+    has_waited = False
+    _stopped: BaseException | None = None
+    _has_news = False
+    _write: Write | None = None
+    _batch: list[Write] | None = None
+
+    def __init__(
+        self, host: Host, history: History, target: Target[Any], call: Call, secrets: Secrets
+    ) -> None:
+        self.host, self.history, self.secrets = host, history, secrets
+        self.id, self.loop = history.run, host.loop
+        self.ledger, self.clock, self.deps = host.ledger, host.clock, host.deps
+        self.hooks = [hook for hook in (host.on_wait, target.on_wait) if hook]
+        self.root = Step(self, None, ROOT, target, call, 0)
+        self._tick = 0
+        self._changed = asyncio.Event()
+
+    @property
+    def fence(self) -> int:
+        return self.row.fence
+
+    @functools.cached_property
+    def inbox(self) -> RunInbox:
+        return RunInbox(self)
+
+    def next_tick(self) -> int:
+        self._tick += 1
+        return self._tick
+
+    @functools.cached_property
+    def _revisions(self) -> Counter[tuple[str, bytes]]:
+        return Counter(log.fact.subject for log in self.history.steps.values() if log.fact)
+
+    def next_revision(self, source: str, scope: dict[str, Any]) -> int:
+        self._revisions[subject := (source, canonical(scope))] += 1
+        return self._revisions[subject]
+
+    # Writing
+
+    def append(self, record: Record, step: Step | None = None, put: Put | None = None) -> None:
+        """Add a record to the next commit, and deliver `step` once that is on disk."""
+        if self._stopped:
+            return
+        if self._write is None or self._batch is not self.ledger.batch:
+            self._write, self._batch = Write(self.id, self.row.fence), self.ledger.batch
+            self._to_deliver: list[Step] = []
+            self.ledger.submit(self._write, functools.partial(self._written, self._to_deliver))
+        add_record(self._write, record)
+        if put:
+            self._write.puts.append(put)
+        if step:
+            self._to_deliver.append(step)
+
+    def _written(self, steps: list[Step], verdict: Verdict | LedgerError) -> None:
+        if verdict == "ok":
+            for step in steps:
+                step.deliver()
+        elif verdict != "conflict":
+            self.stop(verdict if isinstance(verdict, LedgerError) else Fenced())
+
+    async def commit(
+        self, records: Sequence[Record], puts: Sequence[Put] = (), version: int | None = None
+    ) -> bool:
+        """Write under the fence, and wait for the disk. False if a version was not as expected."""
+        if self._stopped:
+            raise Closed(f"Run {self.id} has stopped.")
+        write = Write(self.id, self.row.fence, version, puts=list(puts))
+        for record in records:
+            add_record(write, record)
+        try:
+            return await self._commit(write)
+        except (LedgerError, Fenced) as error:
+            self.stop(error)
+            raise Closed(f"Run {self.id} has stopped.") from None
+
+    async def _commit(self, write: Write) -> bool:
+        self._write = None  # later records must come after this write
+        verdict = await self.ledger.commit(write)
+        if verdict == "fenced":
+            raise Fenced
+        return verdict == "ok"
+
+    def record_late(self, late: Late) -> None:
+        """The one thing that needs no fence, since it changes no decision."""
+        write = Write(self.id)
+        add_record(write, late)
+        self.ledger.submit(write, lambda verdict: None)
+
+    # Driving
+
+    def wake(self) -> None:
+        self._changed.set()
+
+    def look_for_news(self) -> None:
+        self._has_news = True
+        self.wake()
+
+    def stop(self, error: BaseException) -> None:
+        """Give up this execution at once, and record nothing more."""
+        if not self._stopped:
+            self._stopped = error
+            self.root.unwind()
+            self.wake()
+
+    async def drive(self) -> Outcome[Any] | None:
+        """The run's outcome; None if it must be taken up again, by us or by its new owner."""
+        self._tick = self.history.last_tick
+        try:
+            self.root.begin()
+            self._obey_cancel()
+            await self._until_ended_or_idle()
+            return await self._leave()
+        except Fenced as error:
+            self.stop(error)
+            return None
+        except (HandoffsError, asyncio.CancelledError) as error:
+            self.stop(error)
+            if not isinstance(error, LedgerError):
+                await self._set_status("ready", "It was interrupted.", release=True)
+            raise
+
+    async def _until_ended_or_idle(self) -> None:
+        root = self.root
+        while True:
+            self._changed.clear()
+            if self._stopped:
+                raise self._stopped
+            if root.closed:
+                return
+            if self._has_news:
+                await self.take_in_news()
+            elif root.waiting:
+                if await self._is_idle():
+                    return
+            else:
+                await self._changed.wait()
+
+    async def _is_idle(self) -> bool:
+        deadline = self.loop.time() + LINGER_S
+        await self.inbox.hooks_done()
+        await let_tasks_settle()
+        while self.root.waiting and not self._changed.is_set():
+            if self.loop.time() > deadline or all(map(_only_waits, self.root.open_steps())):
+                return True
+            await asyncio.sleep(_LINGER_POLL_S)
+        return False
+
+    async def take_in_news(self) -> None:
+        """Learn what people have decided since the last look."""
+        self._has_news = False
+        row = await self._own_row()
+        records, position = await self.ledger.read(self.id, self.history.position, NEWS)
+        if position > self.history.position:
+            self.history.position = position
+            for record in records:
+                if isinstance(record, Decided):
+                    self.inbox.take_in(record)
+                else:
+                    self.history.apply(record)
+        self._obey_cancel()
+        if row.version > self.row.version:
+            self.row = row
+            await self._try_status("running", "", release=False)
+
+    def _obey_cancel(self) -> None:
+        if self.history.cancel:
+            message = f"{self.history.cancel.by} canceled the run. Start a new one if needed."
+            self.root.close([cause("canceled", "canceled", message)])
+
+    async def _own_row(self) -> RunRow:
+        row = await self.ledger.store.run(self.id)
+        if row is None or row.fence != self.row.fence:
+            raise Fenced
+        return row
+
+    async def _leave(self) -> Outcome[Any] | None:
+        if self.history.items:
+            self.inbox.withdraw_unwanted()
+        outcome = self.root.outcome
+        if outcome is None:
+            tasks = [step.task for step in self.root.open_steps() if step.task]
+            self.stop(Closed())
+            await asyncio.wait(tasks, timeout=_UNWIND_S)
+            outcome = self.history.waiting()
+        elif self.history.items:
+            await self.inbox.hooks_done()
+        note = "" if outcome.status == "completed" else outcome.reason.message[:_NOTE_CHARS]
+        if isinstance(self._stopped, LedgerError):
+            raise self._stopped
+        if await self._try_status(outcome.status, note, release=True):
+            return outcome
+        # News came as it was leaving. That matters to a run that is waiting for some.
+        settled = outcome.status not in ("input_required", "unknown")
+        await self._set_status(outcome.status if settled else "ready", note, release=True)
+        return outcome if settled else None
+
+    async def _set_status(self, status: str, note: str, release: bool) -> None:
+        try:
+            while not await self._try_status(status, note, release):
+                self.row = await self._own_row()
+        except Fenced:
+            pass
+
+    async def _try_status(self, status: str, note: str, release: bool) -> bool:
+        row = self.row
+        changed = msgspec.structs.replace(
+            row,
+            status=status,
+            note=note,
+            updated=self.clock.now(),
+            version=row.version + 1,
+            fence=row.fence + release,
+            owner=None if release else row.owner,
+        )
+        if not await self._commit(Write(self.id, row.fence, row.version, changed)):
+            return False
+        if not release and changed.version > self.row.version:
+            self.row = changed
+        return True
+
+
+def _only_waits(step: Step) -> bool:
+    return step.asking or all(map(is_passive, [*step.tasks, *filter(None, [step.task])]))

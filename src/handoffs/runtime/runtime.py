@@ -1,0 +1,201 @@
+"""`Runtime`: the way in for a service, and for `hf.run` and the command line."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Iterable
+from types import TracebackType
+from typing import Any, Self
+
+from handoffs.core.errors import Unrecordable, UsageError
+from handoffs.core.inbox import InboxItem
+from handoffs.core.outcomes import Outcome
+from handoffs.core.unpacking import Reader
+from handoffs.ledger.history import History, outcome_from
+from handoffs.ledger.location import Location, open_store
+from handoffs.ledger.store import RunRow, Store
+from handoffs.runtime.branches import BRANCH
+from handoffs.runtime.clock import Clock, Duration, seconds
+from handoffs.runtime.host import ACTIVE, POLL_S, Driver, Entry, Host
+from handoffs.runtime.inbox import WaitHook
+from handoffs.runtime.owners import Processes
+from handoffs.runtime.targets import target_of
+
+DEFAULT_LEASE_S = 30.0
+_ID_CHARS = 200
+
+
+class Runtime:
+    """An open ledger, and the runs that this process drives on it.
+
+    While it is open it continues any run of `flows`, or of a flow that it has started, that is
+    answered or orphaned. `deps` reaches steps as `hf.current().deps` and through `context=`.
+    `on_wait` is called with each item that a run puts in the inbox. `lease` is how long a silent
+    owner keeps its runs; a dead one on this machine loses them at once.
+    """
+
+    def __init__(
+        self,
+        ledger: Location | Store = None,
+        *,
+        flows: Iterable[Any] = (),
+        deps: Any = None,
+        on_wait: WaitHook | None = None,
+        lease: Duration = DEFAULT_LEASE_S,
+        clock: Clock | None = None,
+        processes: Processes | None = None,
+    ) -> None:
+        self._location = ledger
+        self._flows = [target_of(flow) for flow in flows]
+        self._settings: dict[str, Any] = {
+            "deps": deps,
+            "on_wait": on_wait,
+            "lease_s": max(seconds(lease, "lease"), 0.01),
+            "clock": clock or Clock(),
+            "processes": processes or Processes(),
+        }
+        self._host: Host | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._host:
+            raise UsageError("This Runtime is already open. Enter it once, and share it.")
+        flows = {flow.name: flow for flow in self._flows}
+        if twins := [
+            each for each in self._flows if flows[each.name].original is not each.original
+        ]:
+            raise UsageError(f"Two flows are named {twins[0].name}. Give one a `name=`.")
+        place = self._location
+        store = await open_store(place) if isinstance(place, str | os.PathLike | None) else place
+        self._host = Host(store, **self._settings)
+        self._host.flows = flows
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        """Runs that are still going stop where they are, ready for the next runtime."""
+        host, self._host = self.host, None
+        await host.close()
+
+    @property
+    def host(self) -> Host:
+        if self._host is None:
+            raise UsageError("This Runtime is not open. Use it in `async with hf.Runtime(...)`.")
+        return self._host
+
+    async def start(self, flow: Any, /, *args: Any, id: str | None = None, **kwargs: Any) -> str:
+        """Start a run, or continue the one with this id. Returns the id once it is on disk."""
+        entry = self.entry(flow, args, kwargs)
+        assert entry.target
+        self.host.flows.setdefault(entry.target.name, entry.target.original)
+        id = run_id(id)
+        await self._take(id, entry)
+        return id
+
+    async def resume(self, id: str, flow: Any = None) -> Outcome[Any]:
+        """Continue a run with its recorded input, and wait for its outcome."""
+        row = await self.host.desk.row(id)
+        target = self.host.flows.get(row.flow) if flow is None else target_of(flow)
+        if target is None:
+            raise UsageError(f"Run {id!r} needs the flow {row.flow}. Pass it in `flows=`.")
+        return await self.finish(id, Entry(target, self.host.secrets()))
+
+    async def outcome(self, id: str) -> Outcome[Any]:
+        """Wait until the run has ended or parked, here or in another process."""
+        return await self._follow(id, None)
+
+    async def runs(self, *statuses: str, limit: int | None = None) -> list[RunRow]:
+        """The ledger's runs, newest first."""
+        return await self.host.ledger.store.runs(statuses, limit)
+
+    async def inbox(self) -> list[InboxItem]:
+        """Everything that waits for a person, oldest first."""
+        return await self.host.desk.items()
+
+    async def answer(self, id: str, value: Any, *, by: str | None = None) -> InboxItem:
+        """Answer a question. `by` is recorded, and is this process's user unless given."""
+        return await self._decided(await self.host.desk.answer(id, value, by))
+
+    async def cancel(self, id: str, *, by: str | None = None) -> Outcome[Any]:
+        """Stop a run and all of its steps. A run that has already ended keeps its outcome."""
+        await self.host.desk.cancel(id, by)
+        await self.host.attend(await self.host.desk.row(id))
+        return await self._follow(id, Entry(None, self.host.secrets()))
+
+    async def _decided(self, item: InboxItem) -> InboxItem:
+        await self.host.attend(await self.host.desk.row(item.run))
+        return item
+
+    def entry(self, flow: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
+        target, secrets = target_of(flow), self.host.secrets()
+        return Entry(target, secrets, target.bind(args, kwargs, secrets, self.host.deps))
+
+    async def finish(self, id: str, entry: Entry) -> Outcome[Any]:
+        """Start or continue a run and wait for it. Canceling the wait interrupts the run."""
+        try:
+            return await self._follow(id, entry, await self._take(id, entry))
+        except asyncio.CancelledError:
+            driver = self._host and self._host.drivers.get(id)
+            if driver and driver.entry is entry:
+                driver.task.cancel()
+            raise
+
+    async def _take(self, id: str, entry: Entry) -> Driver:
+        host = self.host
+        if (branch := BRANCH.get()) and not branch.step.closed:
+            raise UsageError("A run cannot start another run durably. Use `hf.handoff(flow, ...)`.")
+        while driver := host.drivers.get(id):
+            await asyncio.shield(driver.taken)
+            if run := driver.run:
+                entry.differs_from(run.row, run.root.call.payload, allowed=False)
+                return driver
+        driver = host.drive(id, entry)
+        await driver.was_taken()
+        return driver
+
+    async def _follow(
+        self, id: str, entry: Entry | None, driver: Driver | None = None
+    ) -> Outcome[Any]:
+        while True:
+            host = self.host
+            if driver := driver or host.drivers.get(id):
+                outcome = await driver.outcome()
+                if outcome is not None:
+                    return outcome
+            row = await host.desk.row(id)
+            if row.status not in ACTIVE:
+                history = await History(id).catch_up(host.ledger)
+                if row == await host.desk.row(id):
+                    return self._recorded(row, history, entry)
+                driver = None
+            elif (driver := await host.adopt(row, entry)) is None:
+                await asyncio.sleep(POLL_S / 4)
+
+    def _recorded(self, row: RunRow, history: History, entry: Entry | None) -> Outcome[Any]:
+        end, value = history.root.end, None
+        if row.status == "input_required" or end is None:
+            return history.waiting()
+        if end.value and end.status in ("completed", "partial"):
+            target = entry.target if entry else self.host.flows.get(row.flow)
+            try:
+                reader = target.output.reader if target else Reader()
+                value = reader.read(end.value, history.evidence_of)
+            except Unrecordable as error:
+                if target or end.value.withheld:
+                    raise UsageError(
+                        f"Run {row.id!r} is {end.status}, but its result cannot be read back: "
+                        f"{error} See it with `handoffs show {row.id}`."
+                    ) from None
+                value = end.value.plain()  # a process without the flow has none of its classes
+        return outcome_from(row.id, end, value, history.root.evidence)
+
+
+def run_id(given: str | None) -> str:
+    if given is None:
+        return os.urandom(6).hex()
+    if not isinstance(given, str) or not 0 < len(given) <= _ID_CHARS or not given.isprintable():
+        raise UsageError(
+            f"A run's id is one line of 1 to {_ID_CHARS} characters, not {given!r:.60}."
+        )
+    return given

@@ -1,0 +1,134 @@
+"""A user's function as the runtime sees it: its parameters, their types, and how to call it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import types
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from handoffs.core.errors import UsageError
+from handoffs.core.outcomes import BaseOutcome
+
+_Kind = inspect.Parameter
+_VARIADIC = (_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD)
+
+
+def holds_outcome(annotation: Any) -> bool:
+    origin = typing.get_origin(annotation) or annotation
+    if isinstance(origin, type) and issubclass(origin, BaseOutcome):
+        return True
+    return any(map(holds_outcome, typing.get_args(annotation)))
+
+
+class Signature:
+    """`context` names the parameters that are passed live and never recorded."""
+
+    def __init__(self, function: Callable[..., Any], context: str | Iterable[str] = ()) -> None:
+        self.function = function
+        self.name: str = getattr(function, "__name__", type(function).__name__)
+        self._signature = inspect.signature(function)
+        everything = self._signature.parameters
+        self.context = (context,) if isinstance(context, str) else tuple(context)
+        if unknown := [name for name in self.context if name not in everything]:
+            raise UsageError(f"context= names {unknown[0]!r}, which {self.name} does not take.")
+        self.parameters = {
+            name: each for name, each in everything.items() if name not in self.context
+        }
+        self.required = [
+            name
+            for name, each in self.parameters.items()
+            if each.default is each.empty and each.kind not in _VARIADIC
+        ]
+        self._names = tuple(everything)
+        self._is_plain = all(
+            each.kind is _Kind.POSITIONAL_OR_KEYWORD for each in everything.values()
+        )
+        self._locals = _locals_around(function)
+
+    def bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], deps: Any
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The recorded and the live arguments, by name, with defaults filled in."""
+        if self._is_plain and not kwargs and len(args) == len(self._names):
+            named = dict(zip(self._names, args, strict=False))
+        else:
+            named = self._bind(args, kwargs, deps)
+        return named, {name: named.pop(name) for name in self.context} if self.context else {}
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], deps: Any) -> dict[str, Any]:
+        try:
+            bound = self._signature.bind_partial(*args, **kwargs)
+            absent = [name for name in self.context if name not in bound.arguments]
+            if lacking := [name for name in self.required if name not in bound.arguments]:
+                raise TypeError(f"missing {', '.join(lacking)}")
+        except TypeError as error:
+            expected = ", ".join(self._names)
+            raise UsageError(
+                f"Wrong arguments for {self.name}: {error}. It takes ({expected})."
+            ) from None
+        bound.arguments.update(self.from_deps(absent, deps))
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+    def from_deps(self, names: Iterable[str], deps: Any) -> dict[str, Any]:
+        """Context arguments that the caller left out: the entry of that name, or all of `deps`."""
+        found = {}
+        for name in names:
+            default = self._signature.parameters[name].default
+            if isinstance(deps, Mapping) and name in deps:
+                found[name] = deps[name]
+            elif default is not _Kind.empty and (deps is None or isinstance(deps, Mapping)):
+                found[name] = default
+            elif deps is None:
+                raise UsageError(f"{self.name} needs `{name}`. Pass it, or give the run `deps=`.")
+            else:
+                found[name] = deps
+        return found
+
+    def arguments(self, named: Mapping[str, Any]) -> tuple[tuple[Any, ...], Mapping[str, Any]]:
+        """Named values as the positional and keyword arguments of a call."""
+        if self._is_plain:
+            return (), named
+        bound = inspect.BoundArguments(self._signature, named)  # type: ignore[arg-type]
+        return bound.args, bound.kwargs
+
+    @functools.cached_property
+    def types(self) -> dict[str, Any]:
+        """Each recorded parameter's type; `Any` if it has none that exists at run time."""
+        found = {}
+        for name, each in self.parameters.items():
+            try:
+                found[name] = self._resolve(each.annotation)
+            except NameError:
+                found[name] = Any
+        return found
+
+    @property
+    def returns(self) -> Any:
+        try:
+            return self._resolve(self._signature.return_annotation)
+        except NameError as error:  # guessing could drop the checks that the type declares
+            raise UsageError(
+                f"The return type of {self.name} cannot be found ({error}). "
+                "Import or define it outside `if TYPE_CHECKING`."
+            ) from None
+
+    def _resolve(self, annotation: Any) -> Any:
+        if annotation is _Kind.empty:
+            return Any
+        holder = types.SimpleNamespace(__annotations__={"it": annotation})
+        namespace = getattr(inspect.unwrap(self.function), "__globals__", {})
+        return typing.get_type_hints(holder, namespace, self._locals, include_extras=True)["it"]
+
+
+def _locals_around(function: Callable[..., Any]) -> dict[str, Any]:
+    """The names that a nested function's postponed annotations may use."""
+    outer = getattr(function, "__qualname__", "").rpartition(".<locals>")[0]
+    frame: types.FrameType | None = sys._getframe() if outer else None
+    while frame and frame.f_code.co_qualname != outer:
+        frame = frame.f_back
+    return dict(frame.f_locals) if frame else {}

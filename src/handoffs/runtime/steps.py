@@ -1,0 +1,447 @@
+"""One step of a run, from its start to the moment its caller sees its outcome.
+
+A step *begins* either live or as a replay. It *closes* once, in one turn of the event loop: its
+open children close first, and its outcome is decided and queued for the ledger. It is *delivered*
+to its caller when that record is on disk.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from handoffs.core.errors import Unrecordable, UsageError
+from handoffs.core.facts import NO_EVIDENCE, Evidence, Fact
+from handoffs.core.outcomes import NO_USAGE, Cause, Outcome, Stop, cause, decide
+from handoffs.core.packing import Packed
+from handoffs.core.payloads import digest
+from handoffs.ledger.history import StepLog, outcome_from
+from handoffs.ledger.records import Ended, Late, Opened, Provenance, Start
+from handoffs.runtime.branches import BRANCH, Branch
+from handoffs.runtime.clock import Countdown, Timer
+from handoffs.runtime.faults import causes_of, describe
+from handoffs.runtime.replay import ReplayOrder
+from handoffs.runtime.results import Verdict
+from handoffs.runtime.tally import WORK, Tally
+from handoffs.runtime.targets import Call, Target
+
+if TYPE_CHECKING:
+    from handoffs.runtime.runs import Run
+
+# A replayed step that its caller once gave up on waits for that to happen again: a little over
+# the time it took then, and for a timer that the caller set earlier, up to this much more.
+_ABANDON_SLACK_S = 60.0
+
+
+class Closed(asyncio.CancelledError):
+    """Raised in code that makes a call after its own step has ended. `except Exception` lets it
+    through, so that a worker that timed out, parked or lost its run cannot carry on."""
+
+
+class Slot(Protocol):
+    """Room that a step occupies while it works, and not while it waits for a person."""
+
+    async def take(self) -> None: ...
+    def give_back(self) -> None: ...
+
+
+class Step:
+    # Most steps are leaves that need none of these, so they start as shared defaults.
+    attempt = 1
+    closed = False
+    announced = False
+    log: StepLog | None = None
+    outcome: Outcome[Any] | None = None
+    task: asyncio.Task[None] | None = None
+    usage = NO_USAGE  # its own, without its children's
+    told: Provenance | None = None  # what a source says of its answer
+    fact: Fact | None = None
+    missing: tuple[str, ...] = ()
+    handed = NO_EVIDENCE
+    causes: tuple[Cause, ...] = ()  # known before it ends; no time-out hides them
+    slots: tuple[Slot, ...] = ()
+    item: str | None = None  # the inbox item that it is waiting for
+    asking = False
+    waiting = False  # it, or every open step below it, waits for a person
+    _waiting_children = 0
+    _countdown: Countdown | None = None
+    _restart: Timer | None = None
+    _order: ReplayOrder | None = None
+    _replaying = False
+    is_parent = False
+
+    def __init__(
+        self, run: Run, caller: Branch | None, id: str, target: Target[Any], call: Call, tick: int
+    ) -> None:
+        self.run, self.caller, self.id, self.target, self.call = run, caller, id, target, call
+        self.parent = caller.step if caller else None
+        self.tick = tick
+        self.started = run.clock.now()
+        self.result: asyncio.Future[Outcome[Any]] = run.loop.create_future()
+
+    @functools.cached_property
+    def branch(self) -> Branch:
+        return Branch(self)
+
+    @functools.cached_property
+    def children(self) -> dict[str, Step]:
+        """Those that have not been delivered yet."""
+        self.is_parent = True
+        return {}
+
+    @functools.cached_property
+    def tally(self) -> Tally:
+        self.is_parent = True
+        return Tally()
+
+    @functools.cached_property
+    def unreached(self) -> dict[str, StepLog]:
+        """Its recorded children that this execution has not got to."""
+        return {child.id: child for child in self.log.children} if self.log else {}
+
+    @functools.cached_property
+    def tasks(self) -> set[asyncio.Task[Any]]:
+        """The live tasks that its code has created."""
+        return set()
+
+    @functools.cached_property
+    def unawaited(self) -> list[Any]:
+        """Calls of `def` tools that its async code has made and not yet awaited."""
+        return []
+
+    def adopt(self, task: asyncio.Task[Any]) -> None:
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+    def lineage(self) -> Iterator[Step]:
+        step: Step | None = self
+        while step:
+            yield step
+            step = step.parent
+
+    def open_steps(self) -> Iterator[Step]:
+        yield self
+        if self.is_parent:
+            for child in list(self.children.values()):
+                yield from child.open_steps()
+
+    def evidence(self) -> Evidence:
+        """What it has read or been handed so far."""
+        if not self.is_parent or not self.tally.evidence:
+            return self.handed
+        return Evidence([self.handed, *self.tally.evidence])
+
+    # Beginning
+
+    @staticmethod
+    def under(caller: Branch, target: Target[Any], call: Call, tick: int = 0) -> Step:
+        """Begin a child. Steps that are admitted one by one may share the `tick` of the first."""
+        place = caller.place_of(call.digest)
+        id = digest(f"{caller.step.id} {caller.path} {target.kind} {call.digest} {place}".encode())
+        run = caller.step.run
+        return Step(run, caller, id, target, call, tick or run.next_tick()).begin()
+
+    @property
+    def next_id(self) -> str:
+        return digest(f"{self.id} again".encode())
+
+    def again(self) -> Step:
+        """Begin the next attempt at this step's task."""
+        step = Step(
+            self.run, self.caller, self.next_id, self.target, self.call, self.run.next_tick()
+        )
+        step.attempt, step.slots = self.attempt + 1, self.slots
+        return step.begin()
+
+    def begin(self) -> Step:
+        parent = self.parent
+        if parent:
+            if parent.closed:
+                raise Closed(f"{parent.target.name} has ended, so it can start nothing more.")
+            parent.children[self.id] = self
+            if parent.waiting:
+                parent._reconsider()
+        if self.call.outcomes:
+            self.handed = Evidence(each.evidence for each in self._handed_over())
+        self.log = log = self.run.history.steps.get(self.id)
+        if log:
+            self.announced, self.started = True, log.start.at
+        if log and log.end and not (log.end.value and log.end.value.withheld):
+            self._replay(log.end)
+        else:
+            self._go_live()
+        return self
+
+    def _handed_over(self) -> list[Outcome[Any]]:
+        passing = ("completed", "partial")
+        return [each for each in self.call.outcomes if each.status in passing and each.evidence]
+
+    def _replay(self, end: Ended) -> None:
+        self._replaying = True
+        if not self.parent:
+            self._release()
+        elif end.abandoned:
+            slack_s = min(self.started - self.parent.started, _ABANDON_SLACK_S) + 1
+            self._restart = self.run.clock.call_later(
+                end.at - self.started + slack_s, self._go_live
+            )
+        else:
+            assert self.parent._order
+            self.parent._order.in_turn(self.id, asyncio.current_task(), self._release)
+
+    def _release(self) -> None:
+        if not self.closed and self._recall():
+            self._hand_over()
+
+    def _recall(self) -> bool:
+        assert self.log and self.log.end
+        end, value = self.log.end, None
+        try:
+            if end.value and end.status in ("completed", "partial"):
+                value = self.target.output.reader.read(end.value, self.run.history.evidence_of)
+        except Unrecordable as error:
+            problem = f"The recorded result of {self.target.name} cannot be read back: {error}"
+            self.run.stop(UsageError(f"{problem} Restore its type, then resume the run."))
+            return False
+        self.closed = True
+        self._conclude(outcome_from(self.run.id, end, value, self.log.evidence))
+        return True
+
+    def _go_live(self) -> None:
+        self._replaying = False
+        if self.log:
+            self._order = ReplayOrder(self.log.children)
+            self.is_parent = True
+            self._reached()
+            if self.parent and self.parent._order:
+                self.parent._order.forget(self.id)
+        self.task = asyncio.Task(self._work(), loop=self.run.loop)
+
+    def _reached(self) -> None:
+        if self.parent and self.log:
+            self.parent.unreached.pop(self.id, None)
+
+    def start_record(self) -> Start:
+        target, parent = self.target, self.parent.id if self.parent else ""
+        start = Start(
+            parent,
+            target.kind,
+            target.name,
+            self.started,
+            self.tick,
+            self.call.payload,
+            self.attempt,
+        )
+        if self.handed:
+            outcomes = self._handed_over()
+            own = [each for each in outcomes if self.parent and each.run == self.run.id]
+            start.handed = tuple(each.id.rpartition("/")[2] for each in own)
+            if len(own) < len(outcomes):
+                start.imported = {each.id: list(each.evidence) for each in outcomes}
+        return start
+
+    def announce(self) -> None:
+        """Make sure that the ledger knows of this step."""
+        if not self.announced and not self.closed:
+            if self.parent:
+                self.parent.announce()
+            self.announced = True
+            self.run.append(Opened(self.id, self.start_record()))
+
+    # Working
+
+    async def _work(self) -> None:
+        BRANCH.set(self.branch)
+        target, run = self.target, self.run
+        returned: Any = None
+        try:
+            if (
+                self.caller
+                and not self.caller.aside
+                and (refusal := self.caller.step.target.refuses(target))
+            ):
+                raise Stop("failed", "not_allowed", refusal)
+            if run.has_waited:
+                await self.retake_slots()
+            if target.timeout is not None and target.kind != "effect":
+                self.limit_time(target.timeout)
+            returned = await target.perform(self)
+            if not self.closed:
+                if self.is_parent:
+                    self._close_children()
+                if not isinstance(returned, Verdict):
+                    returned = await target.review(self, returned)
+        except (Exception, asyncio.CancelledError, SystemExit, BaseExceptionGroup) as error:
+            if not self.closed:
+                self.close(causes_of(error, target.name, run.secrets, run.clock.now()))
+            elif isinstance(error, Exception):
+                self._record_late(None, describe(error, run.secrets))
+        else:
+            if self.closed:
+                self._record_late(returned.value if isinstance(returned, Verdict) else returned)
+            else:
+                self.close(returned.causes, returned)
+        finally:
+            self.task = None
+
+    def limit_time(self, limit_s: float) -> None:
+        self._countdown = Countdown(self.run.clock, limit_s, lambda: self._time_out(limit_s))
+
+    def _time_out(self, limit_s: float) -> None:
+        message = (
+            f"{self.target.name} gave no answer within {limit_s:g} s. "
+            "Hand it off again, or raise its `timeout=`."
+        )
+        known = self.tally.outstanding.values()
+        self.close([cause("unknown", "timeout", message), *(Cause("unknown", r) for _, r in known)])
+
+    def _record_late(self, value: Any, error: str = "") -> None:
+        late = Late(self.id, self.run.clock.now(), error=error)
+        try:
+            late.value = None if error else Packed(value, self.run.secrets).payload
+        except Unrecordable as problem:
+            late.error = f"Its reply cannot be recorded: {problem}"
+        self.run.record_late(late)
+
+    # Waiting for a person
+
+    def set_asking(self, asking: bool) -> None:
+        self.asking = asking
+        self._reconsider()
+
+    def _reconsider(self) -> None:
+        waiting = self.asking or 0 < self._waiting_children == len(self.children)
+        if waiting == self.waiting or self.closed:
+            return
+        if self._countdown:
+            self._countdown.pause() if waiting else self._countdown.resume()
+        if waiting:
+            self.run.has_waited = True
+            for slot in self.slots:
+                slot.give_back()
+        self._set_waiting(waiting)
+
+    def _set_waiting(self, waiting: bool) -> None:
+        self.waiting = waiting
+        if self.parent:
+            self.parent._waiting_children += 1 if waiting else -1
+            self.parent._reconsider()
+        else:
+            self.run.wake()
+
+    async def retake_slots(self) -> None:
+        """Before work goes on, get back what this step and those above it gave up to wait."""
+        for step in reversed(list(self.lineage())):
+            for slot in step.slots:
+                await slot.take()
+
+    # Ending
+
+    def abandon(self) -> None:
+        """Its caller has stopped waiting for it."""
+        message = f"{self.target.name} was canceled by its caller. Hand it off again if needed."
+        self.close([cause("canceled", "canceled", message)], abandoned=True)
+
+    def close(
+        self, causes: Sequence[Cause], verdict: Verdict | None = None, abandoned: bool = False
+    ) -> None:
+        if self.closed:
+            return
+        if self._replaying:
+            self._halt()
+            self.closed = False
+            if self._recall():
+                self._hand_over()
+            return
+        run = self.run
+        if self.is_parent:
+            self._close_children()
+        if self.parent:
+            self.parent.announce()
+        self._halt()
+        end = self._end_record(causes, verdict or Verdict())
+        end.abandoned = abandoned
+        if self.fact and verdict:
+            end.provenance, evidence = self.told, Evidence([self.fact])
+        else:
+            evidence = self.evidence()
+        end.inference = self.target.kind == "worker" and not evidence.sourced
+        self._conclude(outcome_from(run.id, end, verdict.value if verdict else None, evidence))
+        if self.item:
+            run.inbox.withdraw(self.item)
+        run.append(end, self)
+
+    def _end_record(self, causes: Sequence[Cause], verdict: Verdict) -> Ended:
+        end = Ended(self.id, self.run.clock.now(), self.run.next_tick(), value=verdict.payload)
+        if not self.announced:
+            end.start = self.start_record()
+        if causes or self.causes:
+            end.status, end.reason = decide([*causes, *self.causes])
+            end.missing = verdict.missing + self.missing
+        end.checks, end.usage = verdict.checks, self.usage
+        if self.is_parent:
+            tally = self.tally
+            for log in self.unreached.values():
+                tally.add_unreached(log)
+            end.done, end.not_done = tally.done, tally.not_done
+            end.usage += tally.usage
+            end.rests_on = tuple(tally.rests_on)
+        return end
+
+    def _close_children(self) -> None:
+        if self.children:
+            message = f"It was canceled because {self.target.name} ended before it."
+            causes = [cause("canceled", "parent_ended", message)]
+            for child in list(self.children.values()):
+                child.result.cancel()
+                child.close(causes)
+
+    def _halt(self) -> None:
+        self.closed = True
+        if self._countdown:
+            self._countdown.pause()
+        if self._restart:
+            self._restart.cancel()
+        if self.waiting:
+            self._set_waiting(False)
+        if self.task and self.task is not asyncio.current_task():
+            self.task.cancel()
+            self.run.host.watch(self.task)
+
+    def unwind(self) -> None:
+        """Stop it and all below it with no outcome, so that a resume goes on from here."""
+        for step in reversed(list(self.open_steps())):
+            step.waiting = False
+            step.result.cancel()
+            if not step.closed:
+                step._halt()
+
+    def _conclude(self, outcome: Outcome[Any]) -> None:
+        self.outcome = outcome
+        if self.caller:
+            self._reached()
+            tally = self.caller.step.tally
+            tally.spend(outcome.usage, self.target.kind)
+            if self.target.kind in WORK and not self.caller.aside:
+                tally.add(self.id, self.target, self.call, outcome)
+        else:
+            self.run.wake()
+
+    def deliver(self) -> None:
+        """Its outcome is on disk. It may not overtake one that was recorded before it."""
+        order = self.parent and self.parent._order
+        if order and order.is_releasing:
+            order.in_turn(self.id, self, self._hand_over)
+        else:
+            self._hand_over()
+
+    def _hand_over(self) -> None:
+        assert self.outcome is not None
+        if not self.result.done():
+            self.result.set_result(self.outcome)
+        if parent := self.parent:
+            parent.children.pop(self.id, None)
+            if parent._waiting_children:
+                parent._reconsider()

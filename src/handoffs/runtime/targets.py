@@ -1,0 +1,141 @@
+"""What can be handed work, and the call that is made to it."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeAlias, TypeVar
+
+from handoffs.core.errors import Unrecordable, UsageError
+from handoffs.core.packing import Packed
+from handoffs.core.payloads import Payload, canonical, digest
+from handoffs.core.secrets import Secrets
+from handoffs.ledger.records import StepKind
+from handoffs.runtime.clock import Duration, count, seconds
+from handoffs.runtime.results import Output, Verdict, review
+
+if TYPE_CHECKING:
+    from handoffs.runtime.steps import Step
+
+T_co = TypeVar("T_co", covariant=True)
+
+CheckFunction: TypeAlias = Callable[..., Any]
+
+
+class Call:
+    """The input of one handoff. `inputs` are recorded; `live` ones are only passed on."""
+
+    __slots__ = ("digest", "inputs", "live", "outcomes", "payload", "plain")
+
+    def __init__(
+        self, name: str, inputs: dict[str, Any], secrets: Secrets, live: Mapping[str, Any] = {}
+    ) -> None:
+        try:
+            packed = Packed(inputs, secrets)
+        except Unrecordable as error:
+            raise Unrecordable(f"The input of {name} cannot be recorded: {error}") from None
+        self.inputs, self.live = inputs, live
+        self.plain: dict[str, Any] = packed.plain
+        self.payload: Payload | None = packed.payload
+        self.outcomes = packed.outcomes
+        self.digest = digest(canonical([name, packed.plain]), 16)
+
+
+class Target(Generic[T_co]):
+    """A flow, worker, source or effect, or one of the runtime's own kinds of step."""
+
+    kind: ClassVar[StepKind]
+    is_model = False  # a model chooses its calls
+    on_wait: Callable[[Any], object] | None = None
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        timeout: Duration | None = None,
+        retries: int = 0,
+        checks: Iterable[CheckFunction] = (),
+        optional: bool = False,
+    ) -> None:
+        if not isinstance(name, str) or not name or not name.isprintable():
+            raise UsageError(f"{name!r} cannot be a name. Give one line of text.")
+        self.name = name
+        self.timeout = seconds(timeout, "timeout")
+        self.retries = count(retries, "retries")
+        self.checks = functions(checks, "checks")
+        self.optional = optional
+        self.task: str | None = None
+        self.original: Target[Any] = self  # what `options` was applied to
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name}>"
+
+    @functools.cached_property
+    def output(self) -> Output:
+        return Output(Any) if self.original is self else self.original.output
+
+    @property
+    def where(self) -> str:
+        """FILE:NAME, by which another process can load this; empty if it cannot."""
+        return ""
+
+    def bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: Secrets, deps: Any
+    ) -> Call:
+        """The call that these arguments make. Raises `UsageError` if they do not fit."""
+        raise NotImplementedError
+
+    def rebind(self, inputs: dict[str, Any], secrets: Secrets, deps: Any) -> Call:
+        """The call with these recorded inputs."""
+        return Call(self.name, inputs, secrets)
+
+    def spread(self, item: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments that one input of `fan_out` stands for."""
+        return (item,), {}
+
+    def refuses(self, child: Target[Any]) -> str | None:
+        """Why this target may not call `child`, if it may not."""
+        return None
+
+    async def perform(self, step: Step) -> Any:
+        """Do the work and return its result, or the `Verdict` of a result already reviewed."""
+        raise NotImplementedError
+
+    async def review(self, step: Step, returned: Any) -> Verdict:
+        """Check a result. It ends nothing, so a worker may call it and then do better."""
+        return await review(step, returned)
+
+    def changed(self, **settings: Any) -> Self:
+        other = copy.copy(self)
+        vars(other).update(settings)
+        return other
+
+
+def functions(given: Iterable[Any], name: str) -> tuple[Any, ...]:
+    found = tuple(given) if isinstance(given, Iterable) else (None,)
+    if not all(callable(each) or isinstance(each, Target) for each in found):
+        raise UsageError(f"{name}= takes a list of functions, such as {name}=[first, second].")
+    return found
+
+
+def target_of(thing: Any) -> Target[Any]:
+    if isinstance(thing, Target):
+        return thing
+    target: Any = getattr(thing, "__handoffs__", None)
+    name = getattr(thing, "__name__", type(thing).__name__)
+    if inspect.iscoroutine(thing):
+        thing.close()
+        raise UsageError(f"{name} was already called. Pass it and its arguments: ({name}, ...).")
+    if target is None:
+        raise UsageError(f"{name} is not a flow, worker, source or effect. Decorate it as one.")
+    if target.wrapper is not getattr(thing, "__func__", thing):
+        raise UsageError(
+            f"Another decorator wraps {name}, and a handoff would go around it. "
+            f"Put @hf.{target.kind} on top."
+        )
+    bound: Target[Any] = (
+        target.changed(self_=(thing.__self__,)) if inspect.ismethod(thing) else target
+    )
+    return bound

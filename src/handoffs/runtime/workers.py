@@ -1,0 +1,110 @@
+"""Workers: untrusted, and so judged by the runtime's records of what they did."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, overload
+
+from handoffs.core.errors import UsageError
+from handoffs.core.outcomes import Cause, Status, cause
+from handoffs.runtime.calls import current_branch
+from handoffs.runtime.clock import Duration
+from handoffs.runtime.functions import FunctionTarget
+from handoffs.runtime.results import Verdict
+from handoffs.runtime.sources import judge_age
+from handoffs.runtime.steps import Step
+from handoffs.runtime.tally import shortened
+from handoffs.runtime.targets import CheckFunction, Target, functions, target_of
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+_CAUSES_KEPT = 20
+
+
+class Worker(Target[T]):
+    """The rules for every kind of worker. A subclass adds `bind` and `perform`."""
+
+    kind = "worker"
+
+    def __init__(
+        self, name: str, *, tools: Iterable[Any] = (), require_tools: bool = True, **settings: Any
+    ) -> None:
+        super().__init__(name, **settings)
+        self.require_tools = require_tools
+        self.tools: dict[str, Target[Any]] = {}
+        for tool in map(target_of, functions(tools, "tools")):
+            if self.tools.setdefault(tool.name, tool) is not tool:
+                raise UsageError(f"{name} has two tools named {tool.name}. Give one a `name=`.")
+
+    def refuses(self, child: Target[Any]) -> str | None:
+        if child.kind not in ("source", "effect"):
+            return None
+        own = self.tools.get(child.name)
+        if own and own.original is child.original:
+            return None
+        return f"{child.name} is not a tool of {self.name}. Add it to that worker's `tools=`."
+
+    async def review(self, step: Step, returned: Any) -> Verdict:
+        verdict = await super().review(step, returned)
+        if verdict.payload is None:
+            return verdict
+        evidence = step.evidence()
+        if self.tools or step.is_parent:
+            self._judge_work(step, verdict)
+        if claims := self.output.claims:
+            at = step.run.clock.datetime()
+            verdict.add_checks(
+                self.name, claims.check(verdict.value, evidence, step.call.inputs, at)
+            )
+        if evidence:
+            verdict.causes += judge_age(self.name, evidence, step.run.clock)[:_CAUSES_KEPT]
+        return verdict
+
+    def _judge_work(self, step: Step, verdict: Verdict) -> None:
+        tally = step.tally
+        if lacking := list(tally.outstanding.values()):
+            # With no answer from any tool, there is no part of the work to hand on.
+            status: Status = "partial" if tally.worked else "failed"
+            verdict.causes += [Cause(status, reason) for _, reason in lacking[:_CAUSES_KEPT]]
+            verdict.missing += shortened([label for label, _ in lacking])
+        elif self.tools and self.require_tools and not tally.worked:
+            message = (
+                f"{self.name} answered with no evidence: none of its tools gave it anything. "
+                f"It must use one first ({', '.join(self.tools)})."
+            )
+            verdict.causes.append(cause("rejected", "no_evidence", message))
+
+
+class FunctionWorker(FunctionTarget[T], Worker[T]):
+    pass
+
+
+@overload
+def worker(function: F, /) -> F: ...
+@overload
+def worker(
+    *,
+    name: str | None = None,
+    tools: Iterable[Any] = (),
+    checks: Iterable[CheckFunction] = (),
+    timeout: Duration | None = None,
+    retries: int = 0,
+    require_tools: bool = True,
+    optional: bool = False,
+    context: str | Iterable[str] = (),
+) -> Callable[[F], F]: ...
+def worker(function: Any = None, /, **settings: Any) -> Any:
+    """Make a function a worker. It may call the sources and effects in `tools`, and no others."""
+    return FunctionWorker.decorate(function, settings)
+
+
+def report(*, missing: str | None = None, unsure: str | None = None) -> None:
+    """Say that this step's result is incomplete or in doubt. It will be `partial` at best."""
+    step = current_branch("hf.report").step
+    for code, words, said in (("incomplete", "left out", missing), ("unsure", "doubts", unsure)):
+        if said is not None:
+            said = step.run.secrets.scrub(said).rstrip(".")
+            message = f"{step.target.name} {words} this: {said}. Check it, or hand it off again."
+            step.causes += (cause("partial", code, message),)
+            step.missing += (said,)
