@@ -70,7 +70,7 @@ class Tally:
                 errors[second - second % seconds] += self.errors[second]
             if len(lines) > MAX_WINDOWS:
                 raise UnusableLog(
-                    f"It has {len(lines):,} windows of {width}, and the limit is {MAX_WINDOWS:,}. "
+                    f"That makes {len(lines):,} windows of {width}; the limit is {MAX_WINDOWS:,}. "
                     "Choose a wider --window."
                 )
             style = "%Y-%m-%d %H:%M:%S" if seconds % 60 else "%Y-%m-%d %H:%M"
@@ -130,17 +130,17 @@ def _tally(path: str) -> Tally:
                 elif not line.isspace():
                     tally.skipped += 1
     except OSError as error:
-        raise UnusableLog(f"{error.strerror}. Give the path of a log that you can read.") from None
+        raise UnusableLog(f"Cannot read {path}: {error.strerror}.") from None
     if not tally.lines and not tally.skipped:
-        raise UnusableLog("It is empty. Give a log that has lines.")
+        raise UnusableLog(f"{path} is empty. Give a log that has lines.")
     if not tally.lines:
         raise UnusableLog(
-            "No line begins with a date and time such as 2027-01-02 10:15:00. Give uncompressed "
-            "UTF-8 text with ISO 8601 times, an Apache or nginx log, or JSON lines."
+            f"No line of {path} begins with a date and time such as 2027-01-02 10:15:00. Give "
+            "uncompressed UTF-8 text with ISO 8601 times, an Apache or nginx log, or JSON lines."
         )
     if not has_levels:
         raise UnusableLog(
-            "No line has a level, so errors cannot be told from the rest. "
+            f"No line of {path} has a level, so errors cannot be told from the rest. "
             "Give a log that marks its lines INFO, ERROR and so on."
         )
     return tally

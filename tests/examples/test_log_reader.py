@@ -97,3 +97,13 @@ def test_lines_in_any_order_land_in_their_own_hour(tmp_path_factory, entries):
     assert list(read(tmp_path_factory.mktemp("log"), *lines).windows("1h").items()) == [
         (f"2027-01-02 {hour:02}:00", (errors[hour], total[hour])) for hour in sorted(total)
     ]
+
+
+def test_all_windows_come_from_one_pass_over_a_log_that_keeps_growing(tmp_path):
+    read(tmp_path, "2027-01-02 10:15:00 INFO ok")
+    path = tmp_path / "app.log"
+    with path.open("a") as log:
+        log.write("2027-01-02 10:15:01 ERROR no\n")
+
+    assert log_reader.last_read(str(path)).windows("1m") == {"2027-01-02 10:15": (0, 1)}
+    assert log_reader.read(str(path)).windows("1m") == {"2027-01-02 10:15": (1, 2)}
