@@ -1,0 +1,148 @@
+"""Time durable no-op handoffs on SQLite (WAL, synchronous=FULL), and print a Markdown table.
+
+Each measurement has a new process and a new database. The systems take turns, so that a change
+in the machine's load falls on all of them. Only ratios from one invocation can be compared.
+"""
+
+import argparse
+import json
+import os
+import platform
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.timing.workloads import WORKLOADS
+
+ROOT = Path(__file__).parents[2]
+OURS = "handoffs"
+PEERS = ("langgraph", "dbos")
+
+
+class Case(NamedTuple):
+    system: str
+    workload: str
+    api: str
+
+
+class Figures(NamedTuple):
+    per_second: float
+    bytes_each: float
+    spread: float
+    api: str
+
+
+def workload_and_size(text: str) -> tuple[str, int]:
+    name, _, size = text.partition("=")
+    if name not in WORKLOADS:
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(WORKLOADS)}, not {name!r}")
+    return name, positive(size) if size else WORKLOADS[name].size
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def cases(workload: str, peers: tuple[str, ...]) -> list[Case]:
+    ours = [Case(OURS, workload, api) for api, _ in WORKLOADS[workload].our_apis]
+    apis = WORKLOADS[workload].peer_apis
+    return ours + [Case(peer, workload, api) for peer in peers for api in apis.get(peer, ())]
+
+
+def measure(case: Case, size: int, folder: Path) -> dict[str, float]:
+    with tempfile.TemporaryDirectory(dir=folder.resolve()) as scratch:
+        command = [sys.executable, "-m", "benchmarks.timing.measure", *case, str(size)]
+        process = subprocess.run([*command, f"{scratch}/db"], cwd=ROOT, stdout=subprocess.PIPE)
+    if process.returncode:
+        sys.exit(f"{' '.join(case)} failed; the cause is above.")
+    return json.loads(process.stdout.splitlines()[-1])
+
+
+def medians(case: Case, samples: list[dict[str, float]]) -> Figures:
+    rates = [sample["per_second"] for sample in samples]
+    rate = statistics.median(rates)
+    bytes_each = statistics.median(sample["bytes_each"] for sample in samples)
+    return Figures(rate, bytes_each, (max(rates) - min(rates)) / rate, case.api)
+
+
+def rows(figures: dict[Case, Figures], sizes: dict[str, int], peers: tuple[str, ...]):
+    yield ["Handoffs a second", OURS, *peers, "Ratio to better peer", "Bytes a handoff", "Spread"]
+    for name, size in sizes.items():
+        fastest = [
+            max((f for case, f in figures.items() if case[:2] == (peer, name)), default=None)
+            for peer in peers
+        ]
+        better = max(filter(None, fastest), default=None)
+        for api, note in WORKLOADS[name].our_apis:
+            ours = figures[Case(OURS, name, api)]
+            yield [
+                WORKLOADS[name].title.format(size) + note,
+                f"{ours.per_second:,.0f}",
+                *(f"{peer.per_second:,.0f} ({peer.api})" if peer else "-" for peer in fastest),
+                f"{ours.per_second / better.per_second:.1f}x" if better else "-",
+                " / ".join(f"{f.bytes_each:,.0f}" if f else "-" for f in (ours, *fastest)),
+                " / ".join(f"{f.spread:.0%}" if f else "-" for f in (ours, *fastest)),
+            ]
+
+
+def print_table(table: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in (table[0], ["-" * width for width in widths], *table[1:]):
+        print("|", " | ".join(map(str.ljust, row, widths)), "|")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.timing", description=__doc__)
+    defaults = [(name, workload.size) for name, workload in WORKLOADS.items()]
+    parser.add_argument(
+        "workloads",
+        nargs="*",
+        type=workload_and_size,
+        metavar="WORKLOAD[=SIZE]",
+        help="default: " + " ".join(f"{name}={size}" for name, size in defaults),
+    )
+    parser.add_argument("--repeats", type=positive, default=5, help="default: 5")
+    parser.add_argument("--only-ours", action="store_true", help="leave the peers out")
+    parser.add_argument(
+        "--folder",
+        type=Path,
+        default=ROOT / "build",
+        help="where the databases go; it must be on a real disk (default: build/)",
+    )
+    options = parser.parse_args()
+    sizes = dict(options.workloads or defaults)
+    peers = () if options.only_ours else PEERS
+    try:
+        versions = ", ".join(f"{system} {version(system)}" for system in (OURS, *peers))
+    except PackageNotFoundError as error:
+        sys.exit(f"{error.name} is not installed. Use `make bench`, or pass --only-ours.")
+
+    options.folder.mkdir(parents=True, exist_ok=True)
+    samples = defaultdict(list)
+    for repeat in range(1, options.repeats + 1):
+        for workload, size in sizes.items():
+            for case in cases(workload, peers):
+                sample = measure(case, size, options.folder)
+                samples[case].append(sample)
+                progress = f"{repeat}/{options.repeats} {' '.join(case)}"
+                print(f"{progress}: {sample['per_second']:,.0f} a second", file=sys.stderr)
+
+    figures = {case: medians(case, taken) for case, taken in samples.items()}
+    print_table(list(rows(figures, sizes, peers)))
+    print(
+        f"\nMedian of {options.repeats}. Spread is the range of rates over their median."
+        f"\n{versions}; Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, "
+        f"{os.cpu_count()} cores, {platform.machine()}."
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""The workloads on DBOS, where a handoff is a step."""
+
+import asyncio
+import sqlite3
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+
+from dbos import DBOS
+
+from benchmarks.timing.workloads import STEPS_PER_RUN, Job, Result, result
+
+
+@DBOS.step()
+async def work(i: int) -> Result:
+    return result(i)
+
+
+@DBOS.workflow()
+async def chain(n: int) -> int:
+    return len([await work(i) for i in range(n)])
+
+
+@DBOS.workflow()
+async def fan_out(n: int) -> int:
+    return len(await asyncio.gather(*(work(i) for i in range(n))))
+
+
+async def runs(n: int) -> int:
+    return sum(await asyncio.gather(*(chain(STEPS_PER_RUN) for _ in range(n))))
+
+
+@DBOS.step()
+def work_sync(i: int) -> Result:
+    return result(i)
+
+
+@DBOS.workflow()
+def chain_sync(n: int) -> int:
+    return len([work_sync(i) for i in range(n)])
+
+
+def runs_sync(n: int) -> int:
+    started = [DBOS.start_workflow(chain_sync, STEPS_PER_RUN) for _ in range(n)]
+    return sum(handle.get_result() for handle in started)
+
+
+@asynccontextmanager
+async def jobs(database: Path, api: str) -> AsyncIterator[dict[str, Job]]:
+    # DBOS would keep SQLite's slower rollback journal. WAL is a setting of the file, so it sticks.
+    with closing(sqlite3.connect(database)) as connection:
+        connection.execute("PRAGMA journal_mode=WAL")
+    DBOS(
+        config={
+            "name": "timing",
+            "system_database_url": f"sqlite:///{database}",
+            "log_level": "ERROR",
+            "enable_otlp": False,
+        }
+    )
+    await asyncio.to_thread(DBOS.launch)
+    try:
+        if api == "sync":
+            yield {
+                "chain": lambda n: asyncio.to_thread(chain_sync, n),
+                "runs": lambda n: asyncio.to_thread(runs_sync, n),
+            }
+        else:
+            yield {"chain": chain, "fan_out": fan_out, "runs": runs}
+    finally:
+        DBOS.destroy()
