@@ -30,6 +30,7 @@ from handoffs.runtime.workers import report, worker
 
 # These need pydantic or more, which a command such as `handoffs runs` should not wait for.
 _ON_FIRST_USE = {
+    "Agent": "agents.agent",
     "Calculation": "core.claims",
     "Input": "core.claims",
     "Observed": "core.claims",
@@ -39,6 +40,7 @@ _ON_FIRST_USE = {
 }
 
 if TYPE_CHECKING:
+    from handoffs.agents.agent import Agent
     from handoffs.core.claims import Calculation, Input, Observed, Quoted, Recomputed
     from handoffs.core.corroboration import corroborate
 else:
@@ -51,6 +53,7 @@ else:
 
 
 __all__ = [
+    "Agent",
     "Calculation",
     "Canceled",
     "Completed",

@@ -98,9 +98,10 @@ async def review(step: Step, returned: Any) -> Verdict:
     name = step.target.name
     if isinstance(returned, BaseOutcome):
         if not isinstance(returned, Completed):
-            verdict.causes.append(_own_word(name, returned))
+            verdict.causes.append(_own_word(name, returned, step.run.secrets.scrub))
         if isinstance(returned, Partial):
-            returned, verdict.missing = returned.so_far, tuple(returned.missing)
+            verdict.missing = tuple(step.run.secrets.scrub(str(each)) for each in returned.missing)
+            returned = returned.so_far
         elif isinstance(returned, Completed):
             returned = returned.value
         else:
@@ -135,19 +136,19 @@ def accept(step: Step, returned: Any, verdict: Verdict) -> None:
     verdict.payload = packed.payload
 
 
-def _own_word(name: str, outcome: BaseOutcome) -> Cause:
+def _own_word(name: str, outcome: BaseOutcome, scrub: Callable[[str], str]) -> Cause:
     if outcome.status == "input_required":
         return cause("failed", "wrong_use", f"{name} needs a person. Have it await `hf.ask`.")
     if isinstance(outcome.reason, Reason) and outcome.reason != OK:
         return Cause(outcome.status, outcome.reason)
     said = getattr(outcome, "missing", ()) or [outcome.reason if outcome.reason != OK else ""]
-    message = f"{name} reported itself {outcome.status}: {'; '.join(map(str, said))}"
+    message = scrub(f"{name} reported itself {outcome.status}: {'; '.join(map(str, said))}")
     return cause(outcome.status, "reported", f"{message.rstrip(': .')}. Decide how to go on.")
 
 
 async def _run_checks(step: Step, value: Any) -> list[Check]:
     caller = BRANCH.get() or step.branch
-    token = BRANCH.set(Branch(step, f"checks of {caller.step.id}", aside=True))
+    token = BRANCH.set(Branch(step, f"checks of {caller.step.id}{caller.path}", aside=True))
     try:
         evidence = step.evidence()
         return [await _run_check(step, check, value, evidence) for check in step.target.checks]

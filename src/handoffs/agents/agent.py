@@ -1,0 +1,269 @@
+"""`hf.Agent`: a worker whose calls and answer a model chooses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+
+from pydantic import ValidationError
+from pydantic_ai.messages import InstructionPart, ModelResponse
+from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.settings import ModelSettings
+
+from handoffs.agents import models
+from handoffs.agents.answers import ANSWER_TOOL, AnswerForm, is_prose
+from handoffs.agents.conversation import Conversation
+from handoffs.agents.telling import tell_task
+from handoffs.agents.toolbox import Toolbox
+from handoffs.agents.tools import REPORT, TargetTool, Tool, json_of
+from handoffs.core.errors import UsageError
+from handoffs.core.outcomes import Stop, cause, decide
+from handoffs.core.payloads import explain
+from handoffs.core.secrets import Secrets
+from handoffs.runtime.branches import BRANCH, Branch
+from handoffs.runtime.clock import Duration, count
+from handoffs.runtime.durable import Note
+from handoffs.runtime.results import Output, Verdict
+from handoffs.runtime.steps import Step
+from handoffs.runtime.targets import Call, CheckFunction
+from handoffs.runtime.workers import Worker
+
+T = TypeVar("T")
+
+_REPAIRABLE = ("rejected", "stale")
+
+
+class _Options(TypedDict, total=False):
+    instructions: str
+    tools: Iterable[Any]
+    checks: Iterable[CheckFunction]
+    timeout: Duration | None
+    retries: int
+    require_tools: bool
+    optional: bool
+    max_turns: int
+    repairs: int
+    max_result_chars: int
+    can_report: bool | None
+    settings: ModelSettings | None
+    description: str | None
+    inputs: Mapping[str, Any]
+
+
+class Agent(Worker[T]):
+    """A model with tools. Hand it work with `hf.handoff(agent, "prompt", name=value, ...)`.
+
+    `model` is PROVIDER:NAME or a Pydantic AI model, and `settings` are its `ModelSettings`. An
+    answer that fails a check goes back to the model up to `repairs` times. `can_report` lets the
+    model say that it is unsure, incomplete or needs a person; an agent with tools can by default.
+    `description` and `inputs`, a type for each name, are what another agent sees of it as a tool.
+    """
+
+    is_model = True
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __init__(
+            self: Agent[str], name: str, *, model: Model | str, **options: Unpack[_Options]
+        ) -> None: ...
+        @overload
+        def __init__(
+            self, name: str, *, model: Model | str, output: type[T], **options: Unpack[_Options]
+        ) -> None: ...
+        @overload
+        def __init__(
+            self: Agent[Any],
+            name: str,
+            *,
+            model: Model | str,
+            output: Any,
+            **options: Unpack[_Options],
+        ) -> None: ...
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        model: Model | str,
+        instructions: str = "",
+        tools: Iterable[Any] = (),
+        output: Any = str,
+        checks: Iterable[CheckFunction] = (),
+        timeout: Duration | None = None,
+        retries: int = 0,
+        require_tools: bool = True,
+        optional: bool = False,
+        max_turns: int = 30,
+        repairs: int = 2,
+        max_result_chars: int = 100_000,
+        can_report: bool | None = None,
+        settings: ModelSettings | None = None,
+        description: str | None = None,
+        inputs: Mapping[str, Any] = {},
+    ) -> None:
+        super().__init__(
+            name,
+            tools=tools,
+            require_tools=require_tools,
+            checks=checks,
+            timeout=timeout,
+            retries=retries,
+            optional=optional,
+        )
+        if not isinstance(instructions, str):
+            raise UsageError(f"The instructions of {name} must be text. Pass the rest as inputs.")
+        self.model = models.checked(model)
+        self.settings = settings or ModelSettings()
+        self.max_turns = count(max_turns, "max_turns", least=1)
+        self.repairs = count(repairs, "repairs")
+        self.max_result_chars = count(max_result_chars, "max_result_chars", least=1)
+        self.description = description or f"Hand a task to the agent {name}."
+        self.inputs = inputs
+        self.output = Output(output, trusted=True)
+        self._form = AnswerForm(output, name)
+        self.instructions = "\n\n".join(filter(None, [instructions, self._form.instructions]))
+        self._offered = self._offer(bool(self.tools) if can_report is None else can_report)
+        self._definitions = [tool.definition for tool in self._offered.values()]
+
+    def _offer(self, can_report: bool) -> dict[str, Tool]:
+        offered: dict[str, Tool] = {}
+        for tool in [*map(TargetTool, self.tools.values()), *([REPORT] if can_report else [])]:
+            if offered.setdefault(tool.name, tool) is not tool or tool.name == ANSWER_TOOL:
+                raise UsageError(f"The tool name {tool.name} is taken. Give the tool a `name=`.")
+        return offered
+
+    def bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: Secrets, deps: Any
+    ) -> Call:
+        if len(args) + ("prompt" in kwargs) > 1:
+            raise UsageError(f"{self.name} takes one prompt. Give each other input a name.")
+        return Call(self.name, {"prompt": args[0], **kwargs} if args else kwargs, secrets)
+
+    def spread(self, item: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return ((), dict(item)) if isinstance(item, Mapping) else ((item,), {})
+
+    async def perform(self, step: Step) -> Verdict:
+        # Entering gives a model's client connections on this loop; the last to leave closes them.
+        async with models.on_this_loop(self.model) as model:
+            return await self._converse(step, model)
+
+    async def _converse(self, step: Step, model: Model) -> Verdict:
+        secrets = step.run.secrets
+        instructions = secrets.withhold(self.instructions)
+        talk = Conversation(step.branch, model, instructions, self.settings)
+        talk.say(tell_task(step.call, secrets))
+        toolbox = Toolbox(step, self._offered, self.max_result_chars)
+        repairs, constrained = self.repairs, False
+        while talk.turn < self.max_turns:
+            reply = await talk.reply(self._parameters(model, instructions, constrained))
+            was_constrained, constrained = constrained, False
+            has_turns = talk.turn < self.max_turns
+            answer = _answer_in(reply)
+            if answer is None:
+                if has_turns:  # or else nobody would hear of what the calls did
+                    calls = reply.tool_calls
+                    for call, told in zip(calls, await toolbox.carry_out(calls), strict=True):
+                        talk.give_result(call, told)
+                continue
+            try:
+                result = self._form.read(answer)
+            except ValidationError as error:
+                result = self._misfit(step, error)
+                constrained = not self._form.is_text and not self._lacks_evidence(step)
+                if constrained and has_turns and is_prose(error) and not was_constrained:
+                    _send_back(talk, reply, "Now give that answer as JSON.")
+                    continue
+            judged = await self._judge(step, talk.turn, result, repairs > 0 and has_turns)
+            if isinstance(judged, Verdict):
+                toolbox.add_unseen(judged)
+                return judged
+            repairs -= 1
+            _send_back(talk, reply, judged)
+        message = (
+            f"{self.name} had no answer after {self.max_turns} turns. "
+            "Give it a smaller task, or raise its `max_turns=`."
+        )
+        raise Stop("failed", "out_of_turns", message)
+
+    def _parameters(
+        self, model: Model, instructions: str, constrained: bool
+    ) -> ModelRequestParameters:
+        """A model that is held to a schema from the start skips its tools and invents the data."""
+        parameters = ModelRequestParameters(
+            function_tools=self._definitions,
+            instruction_parts=[InstructionPart(instructions)] if instructions else [],
+        )
+        if constrained and _has_native_output(model):
+            parameters.output_mode, parameters.output_object = "native", self._form.as_object
+        elif constrained:
+            parameters.output_mode, parameters.output_tools = "tool", [self._form.as_tool]
+            parameters.allow_text_output = False
+        return parameters
+
+    def _lacks_evidence(self, step: Step) -> bool:
+        return bool(self.tools) and self.require_tools and not step.tally.worked
+
+    def _misfit(self, step: Step, error: ValidationError) -> Verdict:
+        verdict = Verdict()
+        self._judge_work(step, verdict)
+        if not self._lacks_evidence(step):
+            problem = step.run.secrets.scrub(explain(error))
+            message = f"The answer of {self.name} does not fit its type ({problem}). Correct it."
+            verdict.causes.append(cause("rejected", "invalid_output", message))
+        return verdict
+
+    async def _judge(self, step: Step, turn: int, result: Any, may_repair: bool) -> Verdict | str:
+        """The verdict that stands, or what the model is told so that it can do better.
+
+        Checks look at the world and the clock, so a resume must not make this decision again.
+        """
+        name, objection = f"repair after turn {turn}", ""
+        if not (step.log and any(it.start.name == name and it.end for it in step.log.children)):
+            verdict = (
+                result if isinstance(result, Verdict) else await self._check(step, turn, result)
+            )
+            if not may_repair or decide(verdict.causes)[0] not in _REPAIRABLE:
+                return verdict
+            faults = [each for each in verdict.causes if each.status in _REPAIRABLE]
+            if self._lacks_evidence(step):  # every other fault follows from this one
+                faults = [each for each in faults if each.reason.code == "no_evidence"] or faults
+            objection = "\n".join(
+                ["Your answer was not accepted.", *(each.reason.message for each in faults[:10])]
+            )
+
+        async def keep(_: Step) -> str:
+            return step.run.secrets.withhold(objection)
+
+        told: str = await Note(name, keep).recorded(step.branch)
+        return told
+
+    async def _check(self, step: Step, turn: int, value: Any) -> Verdict:
+        # In a branch of its own, so that the checks of each answer read the world anew.
+        token = BRANCH.set(Branch(step, f" turn {turn}"))
+        try:
+            return await self.review(step, value)
+        finally:
+            BRANCH.reset(token)
+
+
+def _answer_in(reply: ModelResponse) -> str | None:
+    """None if it calls tools: text beside a call was written before its result."""
+    calls = reply.tool_calls
+    if not calls:
+        return reply.text
+    return json_of(calls[0]) if [call.tool_name for call in calls] == [ANSWER_TOOL] else None
+
+
+def _send_back(talk: Conversation, reply: ModelResponse, text: str) -> None:
+    if reply.tool_calls:
+        talk.give_result(reply.tool_calls[0], text)
+    else:
+        talk.say(text)
+
+
+def _has_native_output(model: Model) -> bool:
+    try:
+        return bool(model.profile.get("supports_json_schema_output"))
+    except NotImplementedError:  # a `FallbackModel` has no one profile
+        return False

@@ -1,0 +1,68 @@
+"""An agent's final answer: how a model is asked for one of the right type, and how it is read."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import typing
+from typing import Annotated, Any
+
+from pydantic import ValidationError
+from pydantic_ai.output import OutputObjectDefinition
+from pydantic_ai.tools import ToolDefinition
+from pydantic_core import from_json
+
+from handoffs.agents.schemas import described
+from handoffs.core.payloads import encode
+
+ANSWER_TOOL = "final_answer"
+
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
+
+
+class AnswerForm:
+    """The form of one output type."""
+
+    def __init__(self, annotation: Any, agent: str) -> None:
+        self._adapter, schema = described(
+            annotation, f"the output of {agent}", "Use plain data, a dataclass or a pydantic model."
+        )
+        bare = annotation.__origin__ if typing.get_origin(annotation) is Annotated else annotation
+        self.is_text = bare is str
+        self.instructions = (
+            ""
+            if self.is_text
+            else f"Your final reply is only JSON that fits this schema: {encode(schema).decode()}"
+        )
+        # Providers constrain only objects.
+        self._is_wrapped = schema.get("type") != "object"
+        if self._is_wrapped:
+            shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+            schema = {"type": "object", "properties": {"answer": schema}, "required": ["answer"]}
+            schema |= shared
+        self.as_object = OutputObjectDefinition(schema, name=ANSWER_TOOL)
+        self.as_tool = ToolDefinition(
+            name=ANSWER_TOOL,
+            description="Give your final answer.",
+            parameters_json_schema=schema,
+            kind="output",
+        )
+
+    def read(self, text: str) -> Any:
+        """The value in a reply. Raises `ValidationError`."""
+        if self.is_text:
+            return self._adapter.validate_python(text)
+        if fenced := _FENCED.fullmatch(text.strip()):
+            text = fenced[1]
+        if self._is_wrapped:
+            with contextlib.suppress(ValueError):  # then it may be the bare value
+                data = from_json(text)
+                if isinstance(data, dict) and list(data) == ["answer"]:
+                    return self._adapter.validate_json(encode(data["answer"]))
+        return self._adapter.validate_json(text)
+
+
+def is_prose(error: ValidationError) -> bool:
+    """Whether the reply was not JSON at all."""
+    first = error.errors(include_input=False, include_url=False)[0]
+    return first["type"] == "json_invalid" and not first["loc"]

@@ -1,0 +1,130 @@
+"""One recorded request to a model: what it cost, and its reply or the reason that there is none."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_ai import exceptions as errors
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.models import Model
+
+from handoffs.core.outcomes import Status, Stop, Usage
+from handoffs.runtime.branches import Branch
+from handoffs.runtime.durable import ModelCall
+from handoffs.runtime.faults import retry_after
+from handoffs.runtime.steps import Step
+
+_RESPONSE = TypeAdapter(ModelResponse)
+_DETAIL_CHARS = 500
+_SHORTEST_KEY = 8
+_LATER = "Try again later."
+
+# The first row that fits an error names it: status, code, what happened, the next step.
+_FAILURES: tuple[tuple[Any, Status, str, str, str], ...] = (
+    (
+        (errors.ModelRequestTimeout, errors.ModelTimeoutError),
+        *("unknown", "timeout", "gave no answer in time"),
+        "Try again, or raise `request_timeout` in the agent's `settings=`.",
+    ),
+    (errors.ModelQuotaExceededError, "failed", "no_quota", "is out of quota", "Check the account."),
+    (errors.ModelRateLimitError, "failed", "rate_limited", "was rate-limited", _LATER),
+    (
+        (errors.ModelServerError, errors.ModelUnavailableError, errors.ModelConnectionError),
+        *("failed", "unavailable", "is unavailable", _LATER),
+    ),
+    (errors.ModelAuthenticationError, "failed", "wrong_use", "refused the key", "Check the key."),
+    (errors.ModelNotFoundError, "failed", "wrong_use", "was not found", "Check its name."),
+    (
+        errors.ModelContextWindowExceededError,
+        *("failed", "context_full", "cannot hold this conversation"),
+        "Split the task, or have its tools return less.",
+    ),
+    (errors.ContentFilterError, "failed", "content_filter", "was filtered", "Reword the task."),
+    (errors.ModelEmptyResponseError, "failed", "empty_reply", "gave an empty reply", _LATER),
+    (errors.UserError, "failed", "wrong_use", "cannot do this", "Change the model or the agent."),
+    (Exception, "failed", "model_error", "failed", "Fix the cause, or try again later."),
+)
+
+_unpriced: set[tuple[str | None, ...]] = set()
+
+
+async def recorded_request(
+    caller: Branch,
+    model: Model,
+    send: Callable[[], Awaitable[ModelResponse]],
+    /,
+    **identity: Any,
+) -> ModelResponse:
+    """The reply that `send` gets, or the one that it got before for this `identity`.
+
+    Raises `NotCompleted` unless the reply is whole.
+    """
+    live: list[ModelResponse] = []
+
+    async def request(step: Step) -> Any:
+        step.usage = Usage(model_calls=1)
+        try:
+            response = await send()
+        except (errors.AgentRunError, errors.UserError) as error:
+            raise _failure(error, model, step) from None
+        step.usage = usage_of(response)
+        _require_whole(response, model.model_name)
+        live.append(response)
+        return _RESPONSE.serializer.to_python(response, mode="json", exclude_none=True)
+
+    record = await ModelCall("model", request).recorded(caller, **identity)
+    return live[0] if live else _RESPONSE.validate_python(record)
+
+
+def usage_of(response: ModelResponse) -> Usage:
+    used = response.usage
+    return Usage(
+        0, 1, used.input_tokens, used.cache_read_tokens, used.output_tokens, _usd(response)
+    )
+
+
+def _usd(response: ModelResponse) -> float:
+    if response.usage.cost is not None:
+        return float(response.usage.cost)
+    # To find that a model has no price takes a search through every provider's list.
+    model = response.model_name, response.provider_name, response.provider_url
+    if model not in _unpriced:
+        try:
+            return float(response.cost().total_price)
+        except LookupError:
+            _unpriced.add(model)
+        except ValueError:  # this reply did not say what it used
+            pass
+    return 0.0
+
+
+def _require_whole(response: ModelResponse, name: str) -> None:
+    if response.finish_reason == "content_filter":
+        code, problem = "content_filter", "was stopped by a content filter. Reword the task."
+    elif response.finish_reason == "length":
+        code = "cut_off"
+        problem = "was cut off. Raise `max_tokens` in the agent's `settings=`, or ask for less."
+    elif response.finish_reason == "error" or response.state != "complete":
+        code, problem = "cut_off", f"broke off before its end. {_LATER}"
+    elif not response.tool_calls and not (response.text or "").strip():
+        code, problem = "empty_reply", f"was empty. {_LATER}"
+    else:
+        return
+    raise Stop("failed", code, f"The reply of the model {name} {problem}")
+
+
+def _failure(error: Exception, model: Model, step: Step) -> Stop:
+    _, status, code, what, then = next(row for row in _FAILURES if isinstance(error, row[0]))
+    detail = str(error)
+    key = getattr(getattr(model, "client", None), "api_key", None)
+    if isinstance(key, str) and len(key) >= _SHORTEST_KEY:  # some servers repeat a key they refuse
+        detail = detail.replace(key, "<secret>")
+    detail = step.run.secrets.scrub(detail)[:_DETAIL_CHARS].rstrip(".")
+    now = step.run.clock.now()
+    if (wait_s := retry_after(error, now)) is not None:
+        at = datetime.fromtimestamp(now + min(wait_s, 1e9), UTC)
+        then = f"Try again in {wait_s:g} s, at {at:%H:%M:%S} UTC."
+    return Stop(status, code, f"The model {model.model_name} {what} ({detail}). {then}", wait_s)
