@@ -1,0 +1,232 @@
+"""The commands. Their docstrings are the help pages, and each imports only what it needs."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from handoffs.cli import items, reports
+from handoffs.cli.grounds import Grounds
+from handoffs.cli.screen import Line
+from handoffs.cli.session import COMPLETED, NOT_COMPLETED, Session, is_orphaned
+from handoffs.core.errors import UsageError
+from handoffs.core.inbox import InboxItem
+from handoffs.core.outcomes import Status
+from handoffs.ledger import views
+from handoffs.ledger.views import View
+from handoffs.runtime.runtime import Runtime
+
+
+@Parameter(name="*")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Common:
+    json: bool = False
+    "Print one JSON document on stdout."
+
+    ledger: Annotated[str | None, Parameter(metavar="PATH")] = None
+    "The ledger. Without this: HANDOFFS_LEDGER, or else the project's .handoffs folder."
+
+    def session(self) -> Session:
+        return Session(self.ledger, self.json)
+
+
+@Parameter(name="*")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Deciding(Common):
+    resume: bool = False
+    "Also continue the run."
+
+    by: Annotated[str | None, Parameter(metavar="NAME")] = None
+    "Who decides, for the record. Without this: your user name."
+
+
+COMMON, DECIDING = Common(), Deciding()
+
+
+def run(file: str, /, *args: str, id: str | None = None, common: Common = COMMON) -> int:
+    """Start a run of a flow, or continue the run with that id.
+
+    The flow's own arguments go after `--`, and `-- --help` lists them.
+
+    Parameters
+    ----------
+    file
+        FILE.py, or FILE.py:FLOW if it has several flows.
+    args
+        The flow's arguments.
+    id
+        A name for the run. The same command with the same id continues it.
+    """
+    from handoffs.cli import driving
+
+    return driving.start(common.session(), file, id, list(args))
+
+
+def resume(run: str, file: str | None = None, /, *, common: Common = COMMON) -> int:
+    """Continue a run from where it stopped.
+
+    Parameters
+    ----------
+    run
+        The run's id.
+    file
+        The flow's file, if it has moved.
+    """
+    from handoffs.cli import driving
+
+    session = common.session()
+    return driving.drive(session, run, *driving.prepare(session, run, file))
+
+
+async def cancel(run: str, /, *, by: str | None = None, common: Common = COMMON) -> int:
+    """Stop a run and all of its steps, for good.
+
+    Parameters
+    ----------
+    run
+        The run's id.
+    by
+        Who cancels it, for the record. Without this: your user name.
+    """
+    session = common.session()
+    async with session.open() as runtime:
+        canceling = asyncio.create_task(runtime.cancel(run, by=by))
+        if not (await asyncio.wait([canceling], timeout=2))[0]:
+            session.err.say("Waiting for the process that owns the run to stop it.")
+        await canceling
+        outcome = views.outcome_view(await views.history_of(runtime.host.ledger, run))
+    _report(session, outcome, lambda: reports.outcome_lines(outcome))
+    if outcome["status"] == "canceled":
+        return COMPLETED
+    session.err.say("It was not canceled: that outcome stands.")
+    return NOT_COMPLETED
+
+
+async def runs(
+    *,
+    status: Status | Literal["running", "ready"] | None = None,
+    limit: int | None = None,
+    common: Common = COMMON,
+) -> None:
+    """List runs, newest first.
+
+    Parameters
+    ----------
+    status
+        Only runs with this status.
+    limit
+        At most this many. Without this: 50, or all with --json.
+    """
+    if limit is not None and not 0 < limit < 2**31:
+        raise UsageError(f"--limit takes a number of runs from 1 up, not {limit}.")
+    session, found = common.session(), []
+    limit = limit or (None if common.json else 50)
+    if session.has_ledger:
+        async with session.open() as runtime:
+            rows = await runtime.runs(*filter(None, [status]), limit=limit and limit + 1)
+            found = [views.row_view(row, await is_orphaned(runtime, row)) for row in rows]
+    _list(session, found[:limit], reports.runs_lines, "No runs.")
+    if limit and len(found) > limit and not common.json:
+        session.err.say(f"These are the newest {limit}. Raise --limit for more.")
+
+
+async def show(run: str, /, *, all: bool = False, common: Common = COMMON) -> None:
+    """Show one run as a tree of its steps.
+
+    Parameters
+    ----------
+    run
+        The run's id.
+    all
+        Do not fold the completed steps of a large fan-out.
+    """
+    session = common.session()
+    async with session.open() as runtime:
+        row = await runtime.host.desk.row(run)
+        history = await views.history_of(runtime.host.ledger, run)
+        folding = None if all or common.json else views.Folding()
+        view = views.run_view(row, await is_orphaned(runtime, row), history, folding)
+    _report(session, view, lambda: reports.run_lines(session, view))
+
+
+async def why(id: str, /, *, all: bool = False, common: Common = COMMON) -> None:
+    """Show what a result rests on: its claims, checks and facts.
+
+    Parameters
+    ----------
+    id
+        A run, an outcome's id (RUN/STEP), or a step as `handoffs show` prints it.
+    all
+        List every claim and fact, with values in full.
+    """
+    session = common.session()
+    async with session.open() as runtime:
+        view = views.grounds_view(*await views.find_step(runtime.host.ledger, id))
+    _report(session, view, lambda: Grounds(view, all).lines())
+
+
+async def inbox(*, common: Common = COMMON) -> None:
+    """List what waits for a person, oldest first."""
+    session, found = common.session(), []
+    if session.has_ledger:
+        async with session.open() as runtime:
+            found = [views.item_view(item) for item in await runtime.inbox()]
+
+    def lines(found: list[View]) -> list[Line]:
+        return list(items.waiting_lines(session, found, all=True))[1:]
+
+    _list(session, found, lines, "Nothing waits for a person.")
+
+
+def answer(id: str, value: str, /, *, deciding: Deciding = DECIDING) -> int:
+    """Answer a question.
+
+    Parameters
+    ----------
+    id
+        The question's id, from `handoffs inbox`.
+    value
+        Text, a number, yes or no, or JSON: whichever the question expects.
+    """
+    return _decide(id, deciding, lambda rt, item: items.answer(rt, item, value, deciding.by))
+
+
+def _decide(
+    id: str, options: Deciding, decision: Callable[[Runtime, View], Awaitable[InboxItem]]
+) -> int:
+    session = options.session()
+
+    async def record() -> View:
+        async with session.open() as runtime:
+            item, _ = await runtime.host.desk.item(id)
+            return views.item_view(await decision(runtime, views.item_view(item)))
+
+    item = asyncio.run(record())
+    recorded = Line(f"Recorded: {id} is {item['state']} by {item['by']}.")
+    if not options.resume:
+        hint = session.hint("To continue the run", "resume", item["run"])
+        _report(session, item, lambda: [recorded, hint])
+        return COMPLETED
+    from handoffs.cli import driving
+
+    session.err.show([recorded])
+    return driving.drive(session, item["run"], *driving.prepare(session, item["run"]))
+
+
+def _report(session: Session, data: Any, lines: Callable[[], Iterable[Line]]) -> None:
+    if session.json:
+        session.out.json(data)
+    else:
+        session.out.show(lines())
+
+
+def _list(
+    session: Session, found: list[View], lines: Callable[[list[View]], Iterable[Line]], empty: str
+) -> None:
+    _report(session, found, lambda: lines(found) if found else [Line(empty)])
+    if not session.has_ledger:
+        session.err.say((session.no_ledger, "dim"))

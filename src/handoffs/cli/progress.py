@@ -1,0 +1,153 @@
+"""A run's progress on stderr, read from the ledger, whichever process drives it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import sys
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from typing import TYPE_CHECKING
+
+from handoffs.cli.screen import Line
+from handoffs.cli.session import Session
+from handoffs.cli.trees import step_spans, tree_lines
+from handoffs.cli.wording import duration, mark, plural
+from handoffs.core.errors import LedgerError
+from handoffs.ledger.history import History
+from handoffs.ledger.records import ROOT, Ended, Opened, Record
+from handoffs.ledger.views import Folding, step_view, tree_view
+from handoffs.runtime.host import ACTIVE
+from handoffs.runtime.runtime import Runtime
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+_TICK_S = 0.1
+_IDLE_TO_BUSY = 20  # drawing a large run takes no more than this fraction of the run's time
+_COMPLETED_LISTED = 20
+_LAST_ROWS = 40
+# The least folded of these that fits on the screen is drawn.
+_FOLDINGS = (Folding(), Folding(closed=True), Folding(above=2, keep=0, closed=True))
+
+
+class _Watched(History):
+    def __init__(self, run: str) -> None:
+        super().__init__(run)
+        self.changed: dict[str, None] = {}
+
+    def apply(self, record: Record) -> None:
+        super().apply(record)
+        if isinstance(record, Opened | Ended) and record.step != ROOT:
+            self.changed[record.step] = None
+
+
+class Progress:
+    """A live tree on a terminal, and otherwise a line for each step."""
+
+    def __init__(self, session: Session, runtime: Runtime, run: str) -> None:
+        self.history = _Watched(run)
+        self._session, self._screen, self._host = session, session.err, runtime.host
+        self._live: Live | None = None
+        self._said_waiting = False
+        self._completed: Counter[str] = Counter()
+
+    @contextlib.asynccontextmanager
+    async def shown(self) -> AsyncIterator[None]:
+        await self.history.catch_up(self._host.ledger)
+        self.history.changed.clear()
+        with self._drawing():
+            ticking = asyncio.create_task(self._tick())
+            try:
+                yield
+            finally:
+                ticking.cancel()
+                await asyncio.wait([ticking])
+        await self.history.catch_up(self._host.ledger)
+        self._screen.show(self._tree(_LAST_ROWS, "open") if self._live else self._last_lines())
+
+    @contextlib.contextmanager
+    def _drawing(self) -> Iterator[None]:
+        if not self._screen.is_terminal or self._screen.console.is_dumb_terminal:
+            yield
+            return
+        from rich.live import Live
+
+        self._live = Live(
+            console=self._screen.console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),
+        )
+        with self._live:
+            yield
+
+    async def _tick(self) -> None:
+        pause_s = _TICK_S
+        while True:
+            await asyncio.sleep(pause_s)
+            began = time.process_time()
+            with contextlib.suppress(LedgerError):  # the run finds out from its own writes
+                await self.history.catch_up(self._host.ledger)
+                await self._mention_owner()
+            if self._live:
+                self._draw(self._live)
+            else:
+                self._screen.show(self._news())
+            pause_s = max(_TICK_S, (time.process_time() - began) * _IDLE_TO_BUSY)
+
+    async def _mention_owner(self) -> None:
+        if self._said_waiting or self.history.run in self._host.drivers:
+            return
+        row = await self._host.ledger.store.run(self.history.run)
+        if row and row.status in ACTIVE and not await self._host.is_free(row):
+            self._said_waiting = True
+            self._screen.say(
+                (f"Another live process owns run {row.id}. ", "yellow"),
+                "Waiting for it; if it stops, this one takes over.",
+            )
+
+    def _draw(self, live: Live) -> None:
+        from rich.text import Text
+
+        console = live.console
+        rows = [row for line in self._tree(console.height - 3, "") for row in line.rows(console)]
+        live.update(Text("\n", no_wrap=True).join(rows), refresh=True)
+
+    def _tree(self, room: int, if_open: str) -> list[Line]:
+        if ROOT not in self.history.steps:
+            return []
+        for folding in _FOLDINGS:
+            lines = list(tree_lines(tree_view(self.history, folding), if_open=if_open))
+            if len(lines) <= room:
+                return lines
+        more = f"… and {plural(len(lines) - room + 1, 'more line')}"
+        return [*lines[: room - 1], self._session.hint(more, "show", self.history.run)]
+
+    def _news(self) -> Iterator[Line]:
+        history = self.history
+        changed, history.changed = history.changed, {}
+        ended_last = sorted(
+            (history.steps[id] for id in changed), key=lambda step: (step.end or step.start).tick
+        )
+        for step in ended_last:
+            if step.end and step.end.status == "completed":
+                self._completed[step.start.name] += 1
+            if not step.end or step.end.status == "completed":
+                if self._completed[step.start.name] > _COMPLETED_LISTED:
+                    continue
+                if not step.end and step.start.kind == "question":
+                    continue
+            view = step_view(history, step)
+            took = f"  {duration(view['seconds'])}" if step.end else ""
+            why = f"  {step.end.reason}" if step.end and step.end.status != "completed" else ""
+            yield Line(*step_spans(view, "started"), took, why)
+
+    def _last_lines(self) -> Iterator[Line]:
+        yield from self._news()
+        for name, count in self._completed.items():
+            if count > _COMPLETED_LISTED:
+                more = plural(count - _COMPLETED_LISTED, "more call")
+                yield Line(mark("completed"), f"{name}: {more} completed")
+        self._completed.clear()

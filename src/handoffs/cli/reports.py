@@ -1,0 +1,91 @@
+"""Runs and outcomes, for people."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from handoffs.cli.items import waiting_lines
+from handoffs.cli.screen import Line, paragraph
+from handoffs.cli.session import Session
+from handoffs.cli.trees import tree_lines
+from handoffs.cli.wording import ago, brief, heading, labelled, mark, plural, table, when, word
+from handoffs.ledger.views import View
+
+
+def _standing(run: View) -> str:
+    return "orphaned" if run["orphaned"] and run["status"] == "running" else str(run["status"])
+
+
+def runs_lines(runs: Sequence[View]) -> Iterator[Line]:
+    rows = [
+        (run["id"], run["flow"], word(_standing(run)), ago(run["updated_at"]), (_note(run), "dim"))
+        for run in runs
+    ]
+    return table(("RUN", "FLOW", "STATUS", "UPDATED", "NOTE"), rows)
+
+
+def _note(run: View) -> str:
+    if run["orphaned"]:
+        return "No process is running it. Resume it."
+    return str(run["note"]).partition(" Run `handoffs ")[0]
+
+
+def outcome_lines(outcome: View) -> Iterator[Line]:
+    status, run = outcome["status"], outcome["run"]
+    if status == "input_required":
+        yield Line(mark(status), word(status, f"Run {run} waits for a person"), " (input_required)")
+        return
+    spent = _spending(outcome["usage"])
+    yield Line(mark(status), word(status, f"Run {run}: {status}"), (spent and f" ({spent})", "dim"))
+    yield from ending_lines(outcome)
+
+
+def ending_lines(ending: View) -> Iterator[Line]:
+    """Why a step did not complete."""
+    if ending["status"] in ("completed", "open"):
+        return
+    reason = ending["reason"]
+    yield paragraph(reason["message"], (f" [{reason['code']}]", "dim"), indent=2)
+    for place in reason.get("trace", "").splitlines():
+        yield Line((f"  at {place}", "dim"))
+    if "so_far" in ending:
+        yield labelled("so far", brief(ending["so_far"], 400))
+    for place, missing in enumerate(ending["missing"]):
+        yield labelled("" if place else "missing", missing)
+
+
+def _spending(usage: View) -> str:
+    tokens = usage["input_tokens"] + usage["output_tokens"]
+    counts = {"handoff": usage["handoffs"], "model call": usage["model_calls"], "token": tokens}
+    parts = [plural(count, noun) for noun, count in counts.items() if count]
+    return ", ".join([*parts, f"${usage['usd']:.4f}"] if usage["usd"] else parts)
+
+
+def run_lines(session: Session, run: View) -> Iterator[Line]:
+    status, root, has_ended = _standing(run), run["root"], "usage" in run
+    if run["reason"]:
+        yield from outcome_lines(run)
+    else:
+        yield Line(mark(status), word(status, f"Run {run['id']}: {status}"))
+    yield labelled("flow", run["where"] or run["flow"])
+    yield labelled("started", f"{when(run['started_at'])} ({ago(run['started_at'])})")
+    yield Line()
+    at_work = status == "running"
+    if_open = "left open" if has_ended else "running" if at_work else "open"
+    yield from tree_lines(root, if_open=if_open, ids=True)
+    if decided := [item for item in run["asked"] if item["by"]]:
+        yield from heading("Decisions")
+        for item in decided:
+            said = "" if item["answer"] is None else f" {brief(item['answer'])}"
+            yield paragraph(
+                f"{item['text']} ",
+                (f"{item['state']}{said}", "bold"),
+                (f" by {item['by']}, {when(item['decided_at'])}", "dim"),
+                indent=2,
+            )
+    yield from waiting_lines(session, [item for item in run["asked"] if item["state"] == "open"])
+    yield Line()
+    if run["orphaned"]:
+        yield session.hint("No process is running it. To continue it", "resume", run["id"])
+    example = root["children"][-1] if root["children"] else root
+    yield session.hint("What a step rests on", "why", f"{run['id']}/{example['step']}")

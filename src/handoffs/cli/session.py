@@ -1,0 +1,83 @@
+"""What every command has: its ledger, its two screens, and the way to name the next command."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+import sys
+from collections.abc import AsyncIterator
+from typing import Any
+
+from handoffs.cli.screen import Line, Screen, standard_screens
+from handoffs.core.errors import UsageError
+from handoffs.ledger.location import locate
+from handoffs.ledger.store import RunRow
+from handoffs.runtime.host import ACTIVE
+from handoffs.runtime.runtime import Runtime
+
+COMPLETED, NOT_COMPLETED, WRONG_USE, WAITING = range(4)
+
+_COMMAND_IN_MESSAGE = re.compile(r"`(handoffs \w[^`]*)`")
+
+
+class Session:
+    def __init__(self, ledger: str | None = None, json: bool = False) -> None:
+        self.json = json
+        self.out, self.err = standard_screens()
+        self._named = ledger
+        self._ledger_option = ["--ledger", ledger] if ledger else []
+
+    def locate(self) -> str:
+        """Where the ledger is. The answer stays, even if a flow's file changes the directory."""
+        self._named = str(locate(self._named))
+        return self._named
+
+    @property
+    def has_ledger(self) -> bool:
+        return os.path.exists(path := self.locate()) and os.path.getsize(path) > 0
+
+    @contextlib.asynccontextmanager
+    async def open(self, *, create: bool = False, **settings: Any) -> AsyncIterator[Runtime]:
+        """The ledger. A runtime takes no lease until it is asked to drive a run."""
+        if not create and not self.has_ledger:
+            raise UsageError(self.no_ledger)
+        async with Runtime(self.locate(), **settings) as runtime:
+            yield runtime
+
+    @property
+    def no_ledger(self) -> str:
+        return (
+            f"There is no ledger at {self.locate()}. Start a flow with `handoffs run FILE.py`, "
+            "or name another ledger with --ledger or HANDOFFS_LEDGER."
+        )
+
+    def keep_stdout_for_json(self) -> None:
+        """Send all that a flow or its child processes print to stderr."""
+        if self.json and self.out.file is sys.stdout:
+            sys.stdout.flush()
+            self.out = Screen(os.fdopen(os.dup(1), "w"))
+            os.dup2(2, 1)
+            sys.stdout = sys.stderr
+
+    def command(self, name: str, id: str | None = None, *rest: str) -> str:
+        """A command on this ledger, ready to paste into a shell."""
+        if id and id.startswith("-"):
+            return shlex.join(["handoffs", name, *self._ledger_option, "--", id, *rest])
+        return shlex.join(["handoffs", name, *([id] if id else []), *rest, *self._ledger_option])
+
+    def hint(self, purpose: str, name: str, id: str | None = None, *rest: str) -> Line:
+        return Line(f"{purpose}: ", (self.command(name, id, *rest), "cyan"))
+
+    def complain(self, message: str) -> None:
+        """Show an error. The commands that it suggests get this ledger too."""
+        option = f" {shlex.join(self._ledger_option)}" if self._ledger_option else ""
+        message = _COMMAND_IN_MESSAGE.sub(lambda found: f"`{found[1]}{option}`", message)
+        first, *rest = message.split("\n")
+        self.err.show([Line(("Error: ", "bold red"), first), *(Line(f"  {row}") for row in rest)])
+
+
+async def is_orphaned(runtime: Runtime, row: RunRow) -> bool:
+    """Whether a run has work to do and no live process is doing it."""
+    return row.status in ACTIVE and await runtime.host.is_free(row)

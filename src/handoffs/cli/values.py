@@ -1,0 +1,58 @@
+"""Reading what a person typed as the value that is expected."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from handoffs.ledger.views import View
+
+_TRUTH = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
+_TYPES = {
+    "boolean": "yes or no",
+    "string": "text",
+    "integer": "a whole number",
+    "number": "a number",
+    "null": "null",
+    "array": "a JSON list",
+    "object": "a JSON object",
+}
+
+
+def meanings(text: str) -> Iterator[Any]:
+    """What `text` may stand for, most literal first."""
+    yield text
+    with contextlib.suppress(ValueError, RecursionError):
+        yield msgspec.json.decode(text)
+    if (word := text.strip().lower()) in _TRUTH:
+        yield _TRUTH[word]
+
+
+def read_answer(text: str, schema: View | None) -> Any:
+    """The first meaning that fits. If none does, the one whose refusal will say the most."""
+    import jsonschema
+
+    found = list(meanings(text))
+    fits = jsonschema.Draft202012Validator(schema or {}).is_valid
+    return next(filter(fits, found), found[min(1, len(found) - 1)])
+
+
+def expected(schema: View, root: View | None = None, depth: int = 0) -> str:
+    """What fits a JSON Schema, in a few words."""
+    root = root or schema
+    if "$ref" in schema:
+        schema = root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {})
+    if choices := schema.get("enum") or ([schema["const"]] if "const" in schema else None):
+        words = (c if isinstance(c, str) else msgspec.json.encode(c).decode() for c in choices)
+        return " | ".join(words)
+    if depth < 2 and (options := schema.get("anyOf") or schema.get("oneOf")):
+        return " or ".join(expected(option, root, depth + 1) for option in options)
+    if depth < 2 and (fields := schema.get("properties")):
+        parts = (f'"{name}": {expected(each, root, depth + 1)}' for name, each in fields.items())
+        return f"JSON {{{', '.join(parts)}}}"
+    if schema.get("format") in ("date", "date-time", "time", "duration"):
+        return f"an ISO 8601 {schema['format']}"
+    return _TYPES.get(str(schema.get("type")), "text")

@@ -1,0 +1,93 @@
+"""The pieces that several views share."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Any, TypeAlias
+
+import msgspec
+
+from handoffs.core.facts import Check, Fact
+from handoffs.core.inbox import InboxItem
+from handoffs.core.outcomes import Reason
+from handoffs.ledger.history import History, StepLog
+from handoffs.ledger.records import ROOT, Ended
+from handoffs.ledger.store import RunRow
+
+View: TypeAlias = dict[str, Any]
+
+_RESULT_KEYS = {"completed": "value", "partial": "so_far"}
+
+
+def moment(at: float) -> str:
+    return str(msgspec.to_builtins(datetime.fromtimestamp(at, UTC)))
+
+
+def fields_of(struct: msgspec.Struct) -> View:
+    """All of its fields, with those that the stored form leaves out."""
+    view: View = msgspec.json.decode(msgspec.json.encode(msgspec.structs.asdict(struct)))
+    return view
+
+
+def reason_view(reason: Reason) -> View:
+    view: View = msgspec.to_builtins(reason)
+    return view
+
+
+def check_view(check: Check) -> View:
+    return fields_of(check)
+
+
+def fact_view(fact: Fact) -> View:
+    return fields_of(fact)
+
+
+def item_view(item: InboxItem) -> View:
+    return fields_of(item) | {"evidence": [fact_view(fact) for fact in item.evidence]}
+
+
+def row_view(row: RunRow, orphaned: bool) -> View:
+    """A run is `orphaned` when it has work to do and no live process is doing it."""
+    return {
+        "id": row.id,
+        "flow": row.flow,
+        "status": row.status,
+        "orphaned": orphaned,
+        "note": row.note,
+        "started_at": moment(row.created),
+        "updated_at": moment(row.updated),
+    }
+
+
+def result_view(end: Ended) -> View:
+    """The result under the name that its status gives it, if that status lets it through."""
+    key = _RESULT_KEYS.get(end.status)
+    return {key: end.value.plain() if end.value else None} if key else {}
+
+
+def ending_view(step: StepLog, end: Ended) -> View:
+    return {
+        "status": end.status,
+        "reason": reason_view(end.reason),
+        **result_view(end),
+        "missing": list(end.missing),
+        "done": list(end.done),
+        "not_done": list(end.not_done),
+        "checks": [check_view(check) for check in end.checks],
+        "usage": fields_of(end.usage),
+        "inference": end.inference,
+    }
+
+
+def outcome_view(history: History) -> View:
+    """The outcome of a run that has ended or parked."""
+    root = history.root
+    view: View = {"id": f"{history.run}/{ROOT}", "run": history.run}
+    if root.end:
+        view |= ending_view(root, root.end)
+    else:
+        view |= {"status": "input_required", "reason": reason_view(history.waiting().reason)}
+    return view | {
+        "evidence": [fact.id for fact in root.evidence],
+        "inbox": [item_view(item) for item in history.open_items()],
+    }
