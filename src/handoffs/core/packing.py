@@ -43,7 +43,7 @@ class Packed:
         self.outcomes: list[Outcome[Any]] = []
         self.plain, shape = self._pack(value, 0)
         if secrets.known:
-            self.plain = self._withhold(self.plain)
+            self.plain, shape = self._withhold(self.plain), self._withhold(shape)
         try:
             raw = encode(self.plain)
         except ValueError as error:  # half of a surrogate pair, or an integer of absurd length
@@ -70,6 +70,9 @@ class Packed:
             in_order = sorted(value, key=lambda item: canonical(self._pack(item, depth + 1)[0]))
             return self._pack_items(kind.__name__, in_order, depth)
         if kind is bytes:
+            if any(secret.encode(errors="replace") in value for secret in self._secrets.known):
+                self._withheld = True
+                return self._secrets.stand_in(value), None
             return base64.b64encode(value).decode(), "bytes"
         if kind is Evidence:
             return self._pack(list(value), depth)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import hmac
+import itertools
 import re
+from typing import Any
 
 # A shorter secret would match ordinary words and numbers by chance.
 _SHORTEST_TRACKED = 6
+_PARTS_SEARCHED = 10_000
 _MASK = "<secret>"
 _CREDENTIALS = re.compile(
     r"""(?: (?<=://) [^\s/:@]{0,256} : (?P<password> [^\s/]{1,512} ) @
@@ -34,6 +37,20 @@ class Secrets:
             self.known.add(text)
         material = secret if isinstance(secret, bytes) else text.encode(errors="replace")
         return f"<secret {hmac.digest(self._key, material, 'sha256').hex()[:24]}>"
+
+    def learn(self, deps: object) -> None:
+        """Get to know the secrets in `deps`: in its dicts, lists, models and dataclasses."""
+        parts: list[Any] = [deps]
+        for part in itertools.islice(parts, _PARTS_SEARCHED):
+            if hasattr(type(part), "get_secret_value"):
+                self.stand_in(part.get_secret_value())
+            elif isinstance(part, dict | list | tuple):
+                inside = part.values() if isinstance(part, dict) else part
+                parts += itertools.islice(inside, max(0, _PARTS_SEARCHED - len(parts)))
+            else:
+                kind = type(part)
+                for fields in ("__dataclass_fields__", "__pydantic_fields__"):
+                    parts += [getattr(part, name, None) for name in getattr(kind, fields, ())]
 
     def withhold(self, text: str) -> str:
         """`text` with a stand-in for each known secret."""

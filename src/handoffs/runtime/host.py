@@ -14,6 +14,7 @@ from handoffs.core.outcomes import Outcome
 from handoffs.core.payloads import Payload
 from handoffs.core.secrets import Secrets
 from handoffs.core.unpacking import Reader
+from handoffs.core.values import equal
 from handoffs.ledger.history import History
 from handoffs.ledger.ledger import Ledger, add_record
 from handoffs.ledger.records import ROOT, Opened, Reopened
@@ -48,7 +49,7 @@ class Entry(msgspec.Struct):
         """Whether its input is not the run's, which only a run that can still go on allows."""
         if self.target and self.target.name != row.flow:
             raise UsageError(f"Run {row.id!r} is of the flow {row.flow}. Choose another id.")
-        differs = bool(self.call and recorded and self.call.plain != recorded.plain())
+        differs = bool(self.call and recorded and not equal(self.call.plain, recorded.plain()))
         if differs and not allowed:
             raise UsageError(
                 f"Run {row.id!r} is {row.status} with other arguments. Choose another id, or see "
@@ -172,6 +173,8 @@ class Host:
         self.loop = asyncio.get_running_loop()
         self.ledger, self.clock, self.deps, self.on_wait = Ledger(store), clock, deps, on_wait
         self.owner = Owner(self.ledger, clock, processes, lease_s)
+        self._in_deps = Secrets(store.key)
+        self._in_deps.learn(deps)
         self.desk = Desk(self.ledger, clock)
         self.flows: dict[str, Target[Any]] = {}  # those whose runs it continues by itself
         self.drivers: dict[str, Driver] = {}
@@ -182,7 +185,9 @@ class Host:
         self._keeper = detached(self._keep())
 
     def secrets(self) -> Secrets:
-        return Secrets(self.ledger.store.key)
+        secrets = Secrets(self.ledger.store.key)
+        secrets.known |= self._in_deps.known
+        return secrets
 
     def watch(self, task: asyncio.Task[Any]) -> None:
         """Keep hold of a task that is still unwinding, or may yet bring a late reply."""
