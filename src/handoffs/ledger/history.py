@@ -81,8 +81,11 @@ class History:
     async def catch_up(self, ledger: Ledger) -> History:
         """Take in the records that have been added since the last call."""
         records, self.position = await ledger.read(self.run, self.position)
-        for record in records:
-            self.apply(record)
+        try:
+            for record in records:
+                self.apply(record)
+        except KeyError as error:
+            raise ledger.damaged(self.run, f"nothing begins {error}") from error
         return self
 
     def apply(self, record: Record) -> None:

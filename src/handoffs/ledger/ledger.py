@@ -105,11 +105,14 @@ class Ledger:
             for payload in large:
                 payload.json = msgspec.Raw(blobs[payload.ref])
         except (ValueError, KeyError) as error:
-            raise LedgerError(
-                f"The ledger {self.store.location} has a damaged record in run {run!r} ({error}). "
-                "It was left as it is. Restore a backup; other runs may still work."
-            ) from error
+            raise self.damaged(run, str(error)) from error
         return records, rows[-1][0] if rows else after
+
+    def damaged(self, run: str, detail: str) -> LedgerError:
+        return LedgerError(
+            f"The ledger {self.store.location} has a damaged record in run {run!r} ({detail}). "
+            "It was left as it is. Restore a backup; other runs may still work."
+        )
 
     async def close(self) -> None:
         self._closed = True

@@ -100,7 +100,10 @@ class SqliteStore:
         if outdated:
             with self._transaction():
                 migrations.migrate(db, self.location)
-        (self.key,) = db.execute("SELECT value FROM settings WHERE name = 'key'").fetchone()
+        found = db.execute("SELECT value FROM settings WHERE name = 'key'").fetchone()
+        if found is None:
+            raise LedgerError(f"The ledger {self.location} {_DAMAGED}")
+        (self.key,) = found
 
     async def commit(self, writes: Sequence[Write]) -> list[Verdict]:
         return await self._do(self._commit, writes)

@@ -19,6 +19,9 @@ SPACE = "owner"
 # Start times are derived from the time of boot, which moves a little when the clock is set.
 _START_TOLERANCE_S = 2.0
 
+# This process's owners that closed while the ledger could not be written, and so left a lease.
+_gone: set[str] = set()
+
 
 class Process(msgspec.Struct, frozen=True):
     machine: str  # the scope in which `pid` means something
@@ -91,12 +94,14 @@ class Owner:
 
     async def resign(self) -> None:
         if self._renewed is not None:
+            _gone.add(self.id)
             await self._ledger.commit(Write(puts=[Put(Cell(SPACE, self.id, b""))]))
+            _gone.discard(self.id)
 
     async def is_present(self, owner: str) -> bool:
         """Whether that owner's lease runs, and its process may be alive."""
         cell = await self._ledger.store.cell(SPACE, owner)
-        if cell is None:
+        if cell is None or owner in _gone:
             return False
         lease = msgspec.json.decode(cell.body, type=_Lease)
         return lease.until > self._clock.now() and not self.processes.is_dead(lease.process)

@@ -1,0 +1,128 @@
+"""A ledger in trouble gives one clear message and loses nothing."""
+
+import asyncio
+import contextlib
+import os
+import sqlite3
+
+import pytest
+
+import handoffs as hf
+from handoffs.ledger import sqlite
+from tests.support import query
+
+
+@hf.worker
+async def one():
+    return 1
+
+
+@contextlib.contextmanager
+def locked(ledger):
+    with contextlib.closing(sqlite3.connect(ledger)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        yield
+
+
+async def test_its_files_are_private_and_fully_synced(ledger):
+    umask = os.umask(0)
+    try:
+        async with hf.Runtime() as runtime:
+            await runtime.outcome(await runtime.start(one))
+            modes = [path.stat().st_mode & 0o777 for path in ledger.parent.iterdir()]
+            pragmas = "SELECT * FROM pragma_journal_mode, pragma_synchronous"
+            assert await runtime.host.ledger.store._select(pragmas) == [("wal", 2)]
+    finally:
+        os.umask(umask)
+    assert (modes, ledger.parent.stat().st_mode & 0o777) == ([0o600] * 3, 0o700)
+
+
+async def test_a_short_lock_is_waited_out_without_blocking_the_loop(ledger):
+    await hf.run(one)
+    with locked(ledger):
+        running = asyncio.create_task(hf.run(one))
+        await asyncio.sleep(0.1)
+        assert not running.done()
+    assert (await running).value == 1
+
+
+async def test_a_lasting_lock_stops_the_run_and_it_can_be_continued(ledger, monkeypatch):
+    monkeypatch.setattr(sqlite, "LOCK_WAIT_S", 0.05)
+    seen = []
+
+    @hf.flow
+    async def flow():
+        if not seen:
+            seen.append(locks.enter_context(locked(ledger)))
+        seen.append(await one())
+
+    with contextlib.ExitStack() as locks, pytest.raises(hf.LedgerError, match="locked"):
+        await hf.run(flow, id="r")
+    assert seen == [None]
+    assert (await asyncio.wait_for(hf.run(flow, id="r"), 8)).status == "completed"
+
+
+def foreign(ledger):
+    ledger.unlink()
+    query(ledger, "CREATE TABLE customers (name)")
+
+
+def overwritten(ledger):
+    with ledger.open("r+b") as file:
+        file.seek(4096)
+        file.write(b"\xff" * (ledger.stat().st_size - 4096))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda ledger: ledger.write_text("some notes\n" * 100), "not a ledger"),
+        (lambda ledger: os.truncate(ledger, 6000), "damaged"),
+        (overwritten, "damaged"),
+        (lambda ledger: query(ledger, "DELETE FROM settings"), "damaged"),
+        (foreign, "another program's database"),
+        (lambda ledger: query(ledger, "PRAGMA user_version = 999"), "Upgrade handoffs"),
+    ],
+)
+async def test_a_file_that_cannot_be_used_is_left_as_it_is(ledger, spoil, message):
+    await hf.run(one)
+    spoil(ledger)
+    before = ledger.read_bytes()
+    with pytest.raises(hf.LedgerError, match=message):
+        await hf.run(one)
+    assert ledger.read_bytes() == before
+
+
+async def test_a_path_that_cannot_be_created_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(hf.LedgerError, match=r"file/ledger\.db cannot be opened"):
+        await hf.run(one, ledger=tmp_path / "file" / "ledger.db")
+
+
+FILLER = """
+    import resource, sys
+    import handoffs as hf
+
+    @hf.source
+    async def read(n):
+        reads.append(n)
+        return str(n) * 20_000
+
+    @hf.flow
+    async def flow():
+        return sum([len(await read(n)) for n in range(10, 40)])
+
+    reads = []
+    if sys.argv[1] == "full":
+        resource.setrlimit(resource.RLIMIT_FSIZE, (600_000, 600_000))
+    try:
+        print(hf.run_sync(flow, id="r").value, reads[0])
+    except hf.LedgerError as error:
+        print(error, reads[-1])
+"""
+
+
+def test_a_full_disk_stops_the_run_and_only_the_unrecorded_read_is_repeated(programs):
+    message, _, last = programs.run(FILLER, "full").rpartition(" ")
+    assert ("full" in message, 10 < int(last) < 39) == (True, True)
+    assert programs.run(FILLER, "roomy") == f"{30 * 40_000} {last}"
