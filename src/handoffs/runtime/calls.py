@@ -79,7 +79,12 @@ async def _back_off(step: Step, outcome: Outcome[Any]) -> None:
         return
     backoff_s = min(_FIRST_BACKOFF_S * 2 ** min(step.attempt - 1, 20), _LONGEST_BACKOFF_S)
     ended = step.log.end.at if step.log and step.log.end else clock.now()
-    await clock.sleep(ended + max(backoff_s, outcome.reason.retry_after or 0) - clock.now())
+    assert step.parent
+    step.parent.expect_retry(True)
+    try:
+        await clock.sleep(ended + max(backoff_s, outcome.reason.retry_after or 0) - clock.now())
+    finally:
+        step.parent.expect_retry(False)
 
 
 @overload

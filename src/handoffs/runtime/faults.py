@@ -59,7 +59,9 @@ def retry_after(error: BaseException, now: float) -> float | None:
 
 def describe(error: BaseException, secrets: Secrets) -> str:
     """An error in one short piece of text that holds no secret."""
-    text = explain(error) if type(error).__name__ == "ValidationError" else str(error)
+    text = ""
+    with contextlib.suppress(Exception):  # its `__str__` may itself be broken
+        text = explain(error) if type(error).__name__ == "ValidationError" else str(error)
     text = secrets.scrub(text)[:_MESSAGE_CHARS].strip().rstrip(".")
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 

@@ -16,7 +16,7 @@ from handoffs.core.payloads import canonical
 from handoffs.core.secrets import Secrets
 from handoffs.ledger.history import History
 from handoffs.ledger.ledger import add_record
-from handoffs.ledger.records import NEWS, ROOT, Decided, Late, Record
+from handoffs.ledger.records import NEWS, ROOT, Decided, Ended, Late, Record
 from handoffs.ledger.store import Put, RunRow, Verdict, Write
 from handoffs.runtime.branches import is_passive
 from handoffs.runtime.inbox import RunInbox
@@ -206,9 +206,16 @@ class Run:
             await self._try_status("running", "", release=False)
 
     def _obey_cancel(self) -> None:
-        if self.history.cancel:
+        if self.history.cancel and not self.root.closed:
             message = f"{self.history.cancel.by} canceled the run. Start a new one if needed."
-            self.root.close([cause("canceled", "canceled", message)])
+            why = cause("canceled", "canceled", message)
+            # Steps that a park or a crash left open have no task that would end them.
+            left = [log for step in self.root.open_steps() for log in step.unreached.values()]
+            for log in (log for top in left for log in top.walk()):
+                if log.end is None and log.start.kind != "effect":
+                    now, tick = self.clock.now(), self.next_tick()
+                    self.append(Ended(log.id, now, tick, status=why.status, reason=why.reason))
+            self.root.close([why])
 
     async def _own_row(self) -> RunRow:
         row = await self.ledger.store.run(self.id)

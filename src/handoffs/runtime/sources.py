@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any, TypeVar, overload
@@ -85,6 +86,10 @@ class Source(FunctionTarget[T]):
             # What is derived from other readings is no fresher, and no better sourced, than they.
             aging = [fact.as_of for fact in below if not fact.final]
             told.as_of = told.as_of or min(aging, default=None)
+            until = min(fact.fresh_until for fact in below)
+            if told.as_of and math.isfinite(until):
+                left_s = round(until - told.as_of.timestamp(), 6)
+                told.max_age = left_s if told.max_age is None else min(told.max_age, left_s)
             told.hearsay |= any(fact.hearsay for fact in below)
         told.revision = run.next_revision(self.name, step.call.plain)
         step.fact = told.fact(

@@ -66,6 +66,7 @@ class Step:
     asking = False
     waiting = False  # it, or every open step below it, waits for a person
     _waiting_children = 0
+    _retries_due = 0
     _countdown: Countdown | None = None
     _restart: Timer | None = None
     _order: ReplayOrder | None = None
@@ -234,7 +235,7 @@ class Step:
             self.call.payload,
             self.attempt,
         )
-        if self.handed:
+        if self.call.outcomes:
             outcomes = self._handed_over()
             own = [each for each in outcomes if self.parent and each.run == self.run.id]
             start.handed = tuple(each.id.rpartition("/")[2] for each in own)
@@ -273,7 +274,9 @@ class Step:
                     self._close_children()
                 if not isinstance(returned, Verdict):
                     returned = await target.review(self, returned)
-        except (Exception, asyncio.CancelledError, SystemExit, BaseExceptionGroup) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # whatever got past here would leave its caller waiting
             if not self.closed:
                 self.close(causes_of(error, target.name, run.secrets, run.clock.now()))
             elif isinstance(error, Exception):
@@ -311,8 +314,14 @@ class Step:
         self.asking = asking
         self._reconsider()
 
+    def expect_retry(self, due: bool) -> None:
+        """A child that is between two attempts is still work to do, so the run may not park."""
+        self._retries_due += 1 if due else -1
+        self._reconsider()
+
     def _reconsider(self) -> None:
-        waiting = self.asking or 0 < self._waiting_children == len(self.children)
+        at_work = len(self.children) + self._retries_due
+        waiting = self.asking or 0 < self._waiting_children == at_work
         if waiting == self.waiting or self.closed:
             return
         if self._countdown:
