@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import ValidationError
-from pydantic_ai.messages import InstructionPart, ModelResponse
+from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
 
@@ -122,7 +122,7 @@ class Agent(Worker[T]):
         self.inputs = inputs
         self.output = Output(output, trusted=True)
         self._form = AnswerForm(output, name)
-        self.instructions = "\n\n".join(filter(None, [instructions, self._form.instructions]))
+        self.instructions = instructions
         self._offered = self._offer(bool(self.tools) if can_report is None else can_report)
         self._definitions = [tool.definition for tool in self._offered.values()]
 
@@ -150,14 +150,14 @@ class Agent(Worker[T]):
 
     async def _converse(self, step: Step, model: Model) -> Verdict:
         secrets = step.run.secrets
-        instructions = secrets.withhold(self.instructions)
-        talk = Conversation(step.branch, model, instructions, self.settings)
+        talk = Conversation(step.branch, model, secrets.withhold(self.instructions), self.settings)
         talk.say(tell_task(step.call, secrets))
         toolbox = Toolbox(step, self._offered, self.max_result_chars)
-        repairs, constrained = self.repairs, False
+        only_answers = not self._offered and not self._form.is_text
+        repairs, constrained = self.repairs, only_answers
         while talk.turn < self.max_turns:
-            reply = await talk.reply(self._parameters(model, instructions, constrained))
-            was_constrained, constrained = constrained, False
+            reply = await talk.reply(self._parameters(step, model, constrained), constrained)
+            was_constrained, constrained = constrained, only_answers
             has_turns = talk.turn < self.max_turns
             answer = _answer_in(reply)
             if answer is None:
@@ -186,19 +186,14 @@ class Agent(Worker[T]):
         )
         raise Stop("failed", "out_of_turns", message)
 
-    def _parameters(
-        self, model: Model, instructions: str, constrained: bool
-    ) -> ModelRequestParameters:
-        """A model that is held to a schema from the start skips its tools and invents the data."""
-        parameters = ModelRequestParameters(
-            function_tools=self._definitions,
-            instruction_parts=[InstructionPart(instructions)] if instructions else [],
-        )
+    def _parameters(self, step: Step, model: Model, constrained: bool) -> ModelRequestParameters:
+        """A small model that sees the answer's form before any reading invents the data."""
+        parameters = ModelRequestParameters(function_tools=self._definitions)
         if constrained and _has_native_output(model):
             parameters.output_mode, parameters.output_object = "native", self._form.as_object
-        elif constrained:
+        elif not self._form.is_text and not self._lacks_evidence(step):
             parameters.output_mode, parameters.output_tools = "tool", [self._form.as_tool]
-            parameters.allow_text_output = False
+            parameters.allow_text_output = not constrained
         return parameters
 
     def _lacks_evidence(self, step: Step) -> bool:

@@ -29,11 +29,6 @@ class AnswerForm:
         )
         bare = annotation.__origin__ if typing.get_origin(annotation) is Annotated else annotation
         self.is_text = bare is str
-        self.instructions = (
-            ""
-            if self.is_text
-            else f"Your final reply is only JSON that fits this schema: {encode(schema).decode()}"
-        )
         # Providers constrain only objects.
         self._is_wrapped = schema.get("type") != "object"
         if self._is_wrapped:

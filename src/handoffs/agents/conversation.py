@@ -52,12 +52,12 @@ class Conversation:
         self._unsent.append(ToolReturnPart(call.tool_name, text, call.tool_call_id))
         self._chain(text)
 
-    async def reply(self, parameters: ModelRequestParameters) -> ModelResponse:
+    async def reply(self, parameters: ModelRequestParameters, must_answer: bool) -> ModelResponse:
         self._messages.append(ModelRequest(self._unsent, instructions=self._instructions))
         self._unsent = []
         self.turn += 1
         settings = dict(self._settings)
-        if parameters.output_mode != "text" and parameters.function_tools:
+        if must_answer and parameters.function_tools:
             settings["tool_choice"] = "none"
         response = await recorded_request(
             self._branch,

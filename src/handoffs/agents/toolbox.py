@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_ai.messages import ToolCallPart
 
+from handoffs.agents.answers import ANSWER_TOOL
 from handoffs.agents.telling import cut, tell_outcome
 from handoffs.agents.tools import TargetTool, Tool
 from handoffs.core.errors import Unrecordable
@@ -56,6 +57,8 @@ class Toolbox:
     def _begin(self, call: ToolCallPart) -> Step | dict[str, Any] | str:
         """A tool's step, the arguments of a report, or why there is neither."""
         tool, run = self._tools.get(call.tool_name), self._step.run
+        if call.tool_name == ANSWER_TOOL:
+            return "Not accepted. Read your other results, then give one answer and nothing else."
         if tool is None:
             return f"Not run: there is no such tool. You have: {', '.join(self._tools) or 'none'}."
         try:
