@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from handoffs.core.effects import Effect, NotApplied
 from handoffs.core.errors import HandoffsError, LedgerError, UsageError
 from handoffs.core.facts import Evidence, Fact
 from handoffs.core.inbox import InboxItem
@@ -22,6 +23,8 @@ from handoffs.core.outcomes import (
 )
 from handoffs.runtime.calls import fan_out, handoff, options
 from handoffs.runtime.durable import ask, current, now, sleep
+from handoffs.runtime.effects.declaring import effect
+from handoffs.runtime.effects.undoing import compensate
 from handoffs.runtime.flows import flow
 from handoffs.runtime.running import run, run_sync
 from handoffs.runtime.runtime import Runtime
@@ -57,6 +60,7 @@ __all__ = [
     "Calculation",
     "Canceled",
     "Completed",
+    "Effect",
     "Evidence",
     "Fact",
     "Failed",
@@ -65,6 +69,7 @@ __all__ = [
     "Input",
     "InputRequired",
     "LedgerError",
+    "NotApplied",
     "NotCompleted",
     "Observed",
     "Outcome",
@@ -77,8 +82,10 @@ __all__ = [
     "Unknown",
     "UsageError",
     "ask",
+    "compensate",
     "corroborate",
     "current",
+    "effect",
     "fan_out",
     "flow",
     "handoff",

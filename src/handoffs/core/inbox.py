@@ -9,16 +9,24 @@ import msgspec
 
 from handoffs.core.facts import Fact
 
-ItemKind = Literal["question"]
-ItemState = Literal["open", "answered", "void"]
+ItemKind = Literal["question", "approval", "unknown", "diverged"]
+ItemState = Literal["open", "answered", "approved", "denied", "resolved", "used", "void"]
 
 _NEXT_COMMAND: dict[ItemKind, str] = {
     "question": "`handoffs answer {id} VALUE`",
+    "approval": "`handoffs approve {id}` or `handoffs deny {id}`",
+    "unknown": "`handoffs resolve {id} --applied` or `handoffs resolve {id} --not-applied`",
+    "diverged": "`handoffs approve {id}` or `handoffs deny {id}`",
 }
 
 
 class InboxItem(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One request to a person. `schema` is the JSON Schema of the answer to a question."""
+    """One request to a person.
+
+    An approval or an unknown write names its `effect`: the `action` and its exact `arguments`.
+    `before` holds the readings that `evidence` replaces, when the approver is asked once more.
+    `schema` is the JSON Schema of a question's answer, or of an unknown effect's result.
+    """
 
     id: str
     kind: ItemKind
@@ -28,7 +36,11 @@ class InboxItem(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     asked_at: datetime
     about: Any = None
     schema: dict[str, Any] | None = None
+    effect: str | None = None
+    action: str | None = None
+    arguments: dict[str, Any] | None = None
     evidence: tuple[Fact, ...] = ()
+    before: tuple[Fact, ...] = ()
     state: ItemState = "open"
     answer: Any = None
     by: str | None = None

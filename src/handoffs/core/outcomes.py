@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NoReturn, Typ
 
 import msgspec
 
+from handoffs.core.effects import Effect
 from handoffs.core.errors import HandoffsError
 from handoffs.core.facts import NO_EVIDENCE, Check, Evidence
 
@@ -81,7 +82,7 @@ class BaseOutcome(msgspec.Struct, frozen=True, kw_only=True):
     done: tuple[str, ...] = ()
     not_done: tuple[str, ...] = ()
     evidence: Evidence = NO_EVIDENCE
-    effects: tuple[Any, ...] = ()
+    effects: tuple[Effect, ...] = ()
     checks: tuple[Check, ...] = ()
     usage: Usage = NO_USAGE
     inference: bool = False

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from handoffs.core.effects import Effect
 from handoffs.core.facts import NO_EVIDENCE, Evidence, Fact
 from handoffs.core.inbox import InboxItem
 from handoffs.core.outcomes import InputRequired, Outcome, Reason, build
@@ -18,6 +19,7 @@ from handoffs.ledger.records import (
     Decided,
     Ended,
     Late,
+    Moved,
     Notified,
     Opened,
     Record,
@@ -38,6 +40,8 @@ class StepLog(msgspec.Struct):
     late: list[Late] = []
     fact: Fact | None = None
     evidence: Evidence = NO_EVIDENCE
+    effect: Effect | None = None  # the one it stands for; `History.effects` has its latest state
+    effects: tuple[Effect, ...] = ()  # all below it, as they were when it ended
 
     def walk(self) -> Iterator[StepLog]:
         """This step and all below it, parents first."""
@@ -47,7 +51,9 @@ class StepLog(msgspec.Struct):
             stack.extend(reversed(step.children))
 
 
-def outcome_from(run: str, end: Ended, value: Any, evidence: Evidence) -> Outcome[Any]:
+def outcome_from(
+    run: str, end: Ended, value: Any, evidence: Evidence, effects: tuple[Effect, ...] = ()
+) -> Outcome[Any]:
     return build(
         end.status,
         value,
@@ -57,6 +63,7 @@ def outcome_from(run: str, end: Ended, value: Any, evidence: Evidence) -> Outcom
         done=end.done,
         not_done=end.not_done,
         evidence=evidence,
+        effects=effects,
         checks=end.checks,
         usage=end.usage,
         inference=end.inference,
@@ -70,6 +77,9 @@ class History:
         self.last_tick = 0
         self.steps: dict[str, StepLog] = {}
         self.items: dict[str, InboxItem] = {}
+        self.denials: dict[str, InboxItem] = {}  # by step
+        self.effects: dict[str, Effect] = {}
+        self.effect_steps: dict[str, str] = {}
         self.notified: set[str] = set()
         self.cancel: Cancel | None = None
         self._imported: dict[str, Evidence] = {}
@@ -96,17 +106,31 @@ class History:
                 self._open(record.step, record.start)
             case Late() if record.step in self.steps:
                 self.steps[record.step].late.append(record)
+            case Moved():
+                self.learn(record.effect)
+                self.effect_steps[record.effect.id] = record.step
+                if record.step in self.steps:
+                    self.steps[record.step].effect = record.effect
             case Reopened():
                 for step in record.steps:
                     self.steps[step].end = None
             case Asked():
                 self.items[record.item.id] = record.item
+                self.notified.discard(record.item.id)
             case Decided():
-                self.items[record.item] = decided(self.items[record.item], record)
+                self.items[record.item] = item = decided(self.items[record.item], record)
+                if item.state == "denied" and item.kind == "approval":
+                    self.denials[item.step] = item
             case Notified():
                 self.notified.add(record.item)
             case Cancel():
                 self.cancel = record
+
+    def learn(self, effect: Effect) -> None:
+        """Take in an effect's state, unless a later one is known."""
+        known = self.effects.get(effect.id)
+        if known is None or known.version <= effect.version:
+            self.effects[effect.id] = effect
 
     def _open(self, id: str, start: Start) -> None:
         self.last_tick = max(self.last_tick, start.tick)
@@ -125,6 +149,11 @@ class History:
         step = self.steps[end.step]
         step.end, start = end, step.start
         self.last_tick = max(self.last_tick, end.tick)
+        if end.effects:
+            step.effects = tuple(
+                msgspec.structs.replace(self.effects[id], state=state, reused=reused)
+                for id, state, reused in end.effects
+            )
         if end.provenance and end.value and start.input:
             id = f"{self.run}/{step.id}"
             step.fact = end.provenance.fact(id, start.name, start.input.plain(), end.value.plain())

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
+from handoffs.core.effects import Effect, EffectState
 from handoffs.core.facts import Check, Fact
 from handoffs.core.inbox import InboxItem, ItemState
 from handoffs.core.outcomes import NO_USAGE, OK, Reason, Status, Usage
@@ -33,7 +34,7 @@ class Start(msgspec.Struct, omit_defaults=True, gc=False):
     attempt: int = 1
     handed: tuple[str, ...] = ()  # steps of this run
     imported: dict[str, list[Fact]] | None = None  # by the id of an outcome of another run
-    where: str = ""  # for the root: FILE:NAME, so that the command line can resume it
+    where: str = ""  # for the root, FILE:NAME; for a tool that has namesakes, MODULE.NAME
 
 
 class Provenance(msgspec.Struct, omit_defaults=True, gc=False):
@@ -78,6 +79,7 @@ class Ended(_Record):
     usage: Usage = NO_USAGE
     provenance: Provenance | None = None
     rests_on: tuple[str, ...] = ()  # the steps below it whose evidence is its evidence
+    effects: tuple[tuple[str, EffectState, bool], ...] = ()  # id, state at the end, and if reused
     inference: bool = False
     abandoned: bool = False  # its caller stopped waiting and saw no outcome
 
@@ -89,6 +91,13 @@ class Late(_Record):
     at: float
     value: Payload | None = None
     error: str = ""
+
+
+class Moved(_Record):
+    """A step stands for this effect, which is now in this state."""
+
+    step: str
+    effect: Effect
 
 
 class Reopened(_Record):
@@ -123,7 +132,7 @@ class Cancel(_Record):
     by: str
 
 
-Record: TypeAlias = Opened | Ended | Late | Reopened | Asked | Decided | Notified | Cancel
+Record: TypeAlias = Opened | Ended | Late | Moved | Reopened | Asked | Decided | Notified | Cancel
 
 # The kinds that someone other than a run's owner may add, and that the owner must take in.
 NEWS = ("decided", "cancel")

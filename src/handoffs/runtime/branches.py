@@ -23,11 +23,13 @@ T = TypeVar("T")
 class Branch:
     """One line of execution in a step. The calls of an `aside` one, a check, are not its work."""
 
-    __slots__ = ("_counts", "aside", "path", "step")
+    __slots__ = ("_counts", "aside", "forked_from", "path", "step", "tick")
 
     def __init__(self, step: Step, path: str = "", aside: bool = False) -> None:
         self.step, self.path, self.aside = step, path, aside
         self._counts: dict[str, int] = {}
+        self.forked_from: Branch | None = None
+        self.tick = 0
 
     def place_of(self, name: str) -> int:
         """How many times this branch has used `name` before."""
@@ -36,7 +38,9 @@ class Branch:
         return place
 
     def fork(self, name: str) -> Branch:
-        return Branch(self.step, f"{self.path}/{name}#{self.place_of(name)}", self.aside)
+        branch = Branch(self.step, f"{self.path}{name}#{self.place_of(name)}/", self.aside)
+        branch.forked_from, branch.tick = self, self.step.run.next_tick()
+        return branch
 
 
 BRANCH: contextvars.ContextVar[Branch | None] = contextvars.ContextVar("branch", default=None)

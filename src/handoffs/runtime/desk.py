@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from handoffs.core.effects import IN_DOUBT
 from handoffs.core.errors import UsageError
 from handoffs.core.inbox import InboxItem, ItemKind, ItemState
 from handoffs.core.packing import Packed
@@ -15,14 +16,17 @@ from handoffs.core.payloads import preview
 from handoffs.core.secrets import Secrets
 from handoffs.ledger.history import decided
 from handoffs.ledger.ledger import Ledger, add_record
-from handoffs.ledger.records import Cancel, Decided, Record
+from handoffs.ledger.records import Cancel, Decided, Moved, Record
 from handoffs.ledger.store import Put, RunRow, Write
 from handoffs.runtime.clock import Clock
+from handoffs.runtime.effects import book
+from handoffs.runtime.effects.book import Delivery
 from handoffs.runtime.inbox import SPACE, cell_for
 
 # A run in one of these has something left to do when news arrives.
 UNSETTLED = ("running", "ready", "input_required", "unknown")
 
+_YES_OR_NO: tuple[ItemKind, ...] = ("approval", "diverged")
 _decode_item = msgspec.json.Decoder(InboxItem).decode
 
 
@@ -71,18 +75,76 @@ class Desk:
         return await self._ledger.commit(write) == "ok"
 
     async def answer(self, id: str, value: Any, by: str | None) -> InboxItem:
-        import jsonschema
-
-        plain = Packed(value, Secrets(self._store.key)).plain
         item, _ = await self.item(id)
-        if item.schema:
-            errors = jsonschema.Draft202012Validator(item.schema).iter_errors(plain)
+        plain = self._checked(value, item).plain if item.kind == "question" else None
+        return await self._decide(id, ("question",), "answered", by, plain)
+
+    async def approve(self, id: str, by: str | None) -> InboxItem:
+        return await self._decide(id, _YES_OR_NO, "approved", by, None)
+
+    async def deny(self, id: str, reason: str | None, by: str | None) -> InboxItem:
+        return await self._decide(id, _YES_OR_NO, "denied", by, reason)
+
+    def _checked(self, value: Any, item: InboxItem | None) -> Packed:
+        packed = Packed(value, Secrets(self._store.key))
+        if item and item.schema:
+            import jsonschema
+
+            errors = jsonschema.Draft202012Validator(item.schema).iter_errors(packed.plain)
             if error := jsonschema.exceptions.best_match(errors):
                 place = "".join(f"{part}: " for part in error.absolute_path)
                 raise UsageError(
-                    f"That does not answer {id}: {place}{error.message[:300]}. Answer it again."
+                    f"That does not answer {item.id}: {place}{error.message[:300]}. Try again."
                 )
-        return await self._decide(id, ("question",), "answered", by, plain)
+        return packed
+
+    async def resolve(self, id: str, applied: bool, value: Any, by: str | None) -> Delivery:
+        """Settle an unknown effect, named by its inbox item or by its own id."""
+        item = (await self.item(id))[0] if await self._store.cell(SPACE, id) else None
+        if item and item.kind != "unknown":
+            raise UsageError(f"{id} is of the kind {item.kind}. Run {item.next_command}.")
+        if value is not None and not applied:
+            raise UsageError("A write that was not applied has no result. Leave out the value.")
+        result = self._checked(value, None if value is None else item).payload
+        while True:
+            delivery = await book.load(self._ledger, (item and item.effect) or id)
+            if delivery is None:
+                raise UsageError(f"No effect has the id {id!r}. List them with `handoffs inbox`.")
+            if delivery.effect.state != "unknown":
+                break
+            if not applied:
+                settled = delivery.after("rule_out", by=who(by), result=None)
+            elif value is None and delivery.result:
+                settled = delivery.after("find", by=who(by))
+            else:
+                settled = delivery.after("find", by=who(by), result=result, result_from="person")
+            await book.save_unfenced(self._ledger, settled)
+        await self.close_items(delivery)
+        effect = delivery.effect
+        if effect.state == "sent":
+            raise UsageError(
+                f"{effect.action} is still being sent, as far as the ledger knows. Wait for it, or "
+                f"if its process has died, run `handoffs resume {effect.run}`."
+            )
+        if applied == (effect.state == "not_applied"):
+            raise UsageError(f"{effect.action} is already known to be {effect.state}; that stands.")
+        return delivery
+
+    async def close_items(self, delivery: Delivery) -> None:
+        """Once an effect is settled, close its items and wake the runs that wait for it."""
+        for id in () if delivery.effect.state in IN_DOUBT else delivery.items:
+            while True:
+                item, version = await self.item(id)
+                # Read after the item: it may by now stand for a later send that is unknown too.
+                latest = await book.load(self._ledger, delivery.effect.id)
+                if item.state != "open" or latest is None or latest.effect.state == "unknown":
+                    break
+                effect = delivery.effect
+                by = effect.by if effect.state != "submitted" and effect.by else "the runtime"
+                decision = Decided(id, "resolved", self._clock.datetime(), by, effect.state)
+                put = Put(cell_for(decided(item, decision)), version)
+                if await self.tell(item.run, [decision, Moved(item.step, effect)], [put]):
+                    break
 
     async def _decide(
         self, id: str, kinds: Sequence[ItemKind], state: ItemState, by: str | None, answer: Any
@@ -91,9 +153,10 @@ class Desk:
             item, version = await self.item(id)
             if item.kind not in kinds:
                 raise UsageError(f"{id} is of the kind {item.kind}. Run {item.next_command}.")
-            if item.state == state and item.answer == answer:
+            was = "approved" if item.state == "used" else item.state
+            if was == state and (state != "answered" or item.answer == answer):
                 return item  # the same decision, delivered twice
-            if item.state != "open":
+            if item.state != "open" and (item.state, state) != ("approved", "denied"):
                 raise UsageError(_too_late(item))
             decision = Decided(id, state, self._clock.datetime(), who(by), answer)
             item = decided(item, decision)
@@ -109,5 +172,7 @@ class Desk:
 def _too_late(item: InboxItem) -> str:
     if item.state == "void":
         return f"Nothing waits for {item.id} any more. See what does with `handoffs inbox`."
+    if item.state == "used":
+        return f"{item.id} was approved by {item.by}, and its effect has already been sent."
     said = f" with {preview(item.answer)}" if item.state == "answered" else ""
     return f"{item.id} was already {item.state}{said} by {item.by}, and that stands."

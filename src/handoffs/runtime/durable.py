@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import dataclasses
 import itertools
 from collections.abc import Awaitable, Callable
@@ -131,10 +132,16 @@ class Current:
     attempt: int
     fence: int
     deps: Any
+    effect_id: str | None = None  # inside an effect or its read-back; the same on every send
+
+
+IN_EFFECT: contextvars.ContextVar[Current | None] = contextvars.ContextVar("effect", default=None)
 
 
 def current() -> Current:
     """The run and the step that the calling code is in."""
+    if in_effect := IN_EFFECT.get():
+        return in_effect
     step = (BRANCH.get() or current_branch("hf.current")).step
     run = step.run
     return Current(run.id, f"{run.id}/{step.id}", step.attempt, run.fence, run.deps)

@@ -7,7 +7,7 @@ import concurrent.futures
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from handoffs.core.secrets import Secrets
 from handoffs.runtime import threads
 from handoffs.runtime.branches import BRANCH, Branch, single_call
 from handoffs.runtime.calls import outcome_of
+from handoffs.runtime.recall import has_namesakes, register
 from handoffs.runtime.results import Output
 from handoffs.runtime.signatures import Signature, holds_outcome
 from handoffs.runtime.steps import Closed, Step
@@ -44,6 +45,10 @@ class FunctionTarget(Target[T]):
         self.is_async = inspect.iscoroutinefunction(function)
         self.signature = Signature(function, context)
         super().__init__(name or self.signature.name, **settings)
+        self.defined = (
+            f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
+        )
+        register(self)
         self.wrapper = functools.wraps(function)(self._wrap())
         self.wrapper.__handoffs__ = self  # type: ignore[attr-defined]
 
@@ -56,7 +61,15 @@ class FunctionTarget(Target[T]):
 
     @functools.cached_property
     def output(self) -> Output:
-        return Output(self.signature.returns) if self.original is self else self.original.output
+        return Output(self.returns) if self.original is self else self.original.output
+
+    @property
+    def returns(self) -> Any:
+        return self.signature.returns
+
+    @property
+    def distinction(self) -> str:
+        return self.defined if self.kind in ("source", "effect") and has_namesakes(self) else ""
 
     @functools.cached_property
     def where(self) -> str:
@@ -94,19 +107,16 @@ class FunctionTarget(Target[T]):
         return (item,), {}
 
     async def perform(self, step: Step) -> Any:
-        returned = await self.invoke(self.function, step.call)
+        returned = await self.invoke(step.call)
         if "unawaited" in vars(step):
             _refuse_unawaited(step)
         return returned
 
-    def invoke(self, function: Callable[..., Any], call: Call, **extra: Any) -> Any:
-        """An awaitable call of the function, or of a companion that takes the same arguments."""
-        args, kwargs = self.signature.arguments(
-            {**call.inputs, **call.live} if call.live else call.inputs
-        )
-        if self.is_async and function is self.function:
-            return function(*args, **kwargs)
-        return threads.call(function, *args, **kwargs, **extra)
+    def invoke(self, call: Call) -> Awaitable[Any]:
+        args, kwargs = self.signature.arguments(call.named)
+        if self.is_async:
+            return self.function(*args, **kwargs)  # type: ignore[no-any-return]
+        return threads.call(self.function, *args, **kwargs)
 
     def outside_a_run(self) -> None:
         """Raise unless the function may simply be called when no run is around it."""

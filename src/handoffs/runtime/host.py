@@ -23,6 +23,7 @@ from handoffs.runtime.branches import detached, watch_tasks
 from handoffs.runtime.clock import Clock
 from handoffs.runtime.desk import Desk
 from handoffs.runtime.durable import Note
+from handoffs.runtime.effects.sending import Sending
 from handoffs.runtime.inbox import WaitHook
 from handoffs.runtime.owners import Owner, Processes
 from handoffs.runtime.replay import REOPENABLE, steps_to_reopen
@@ -33,6 +34,7 @@ POLL_S = 0.2
 ACTIVE = ("running", "ready")
 MAX_ADOPTED = 1000
 _STRAGGLERS_S = 1.0
+_WRITES_GRACE_S = 5.0
 
 log = logging.getLogger("handoffs")
 
@@ -91,11 +93,6 @@ class Driver:
             if not self.taken.done():
                 self.taken.set_result(None)
 
-    def _opening(self, run: Run) -> Opened:
-        start = run.root.start_record()
-        start.where = run.root.target.where
-        return Opened(ROOT, start)
-
     async def _create(self, host: Host, history: History) -> Run | None:
         target, call = self.entry.target, self.entry.call
         if target is None or call is None:
@@ -104,7 +101,7 @@ class Driver:
         now = host.clock.now()
         row = RunRow(run.id, target.name, "running", 1, 1, host.owner.id, now, now)
         write = Write(run.id, version=0, row=row)
-        add_record(write, self._opening(run))
+        add_record(write, Opened(ROOT, run.root.start_record()))
         if await host.ledger.commit(write) != "ok":
             return None
         run.row, run.root.announced = row, True
@@ -131,7 +128,7 @@ class Driver:
             )
             write = Write(row.id, version=row.version, row=taken)
             if changed:
-                add_record(write, self._opening(run))
+                add_record(write, Opened(ROOT, run.root.start_record()))
             if await host.ledger.commit(write) == "ok":
                 break
         await history.catch_up(host.ledger)  # the last owner could write until now
@@ -178,6 +175,8 @@ class Host:
         self.desk = Desk(self.ledger, clock)
         self.flows: dict[str, Target[Any]] = {}  # those whose runs it continues by itself
         self.drivers: dict[str, Driver] = {}
+        self.sending: dict[str, set[Sending]] = {}  # by effect: the writes in flight
+        self.effect_names: dict[str, str] = {}
         self._beyond_us: set[str] = set()  # runs that this program cannot continue
         self._stragglers: set[asyncio.Task[Any]] = set()
         self._poll_s = min(POLL_S, lease_s / 4)
@@ -227,13 +226,13 @@ class Host:
 
     async def _keep(self) -> None:
         while True:
-            if self.drivers or self.flows:
+            if self.drivers or self.flows or self.sending:
                 with contextlib.suppress(LedgerError):  # each run finds out from its own writes
                     await self._look_around()
             await asyncio.sleep(self._poll_s)
 
     async def _look_around(self) -> None:
-        if self.drivers or self._stragglers:
+        if self.drivers or self.sending:
             await self.owner.hold()
         rows = await self.ledger.store.runs(ACTIVE)
         active = {row.id for row in rows}
@@ -246,6 +245,14 @@ class Host:
         for row in reversed(rows):
             await self.attend(row)
 
+    async def _let_writes_land(self) -> None:
+        # A write that is cut off is unknown, so it gets a moment. A thread takes two cancels.
+        for wait_s in (_WRITES_GRACE_S, _STRAGGLERS_S / 2, _STRAGGLERS_S / 2):
+            if sendings := [each for group in self.sending.values() for each in group]:
+                await asyncio.wait([each.task for each in sendings], timeout=wait_s)
+                for sending in sendings:
+                    sending.interrupt()
+
     async def close(self) -> None:
         tasks = [self._keeper, *(driver.task for driver in self.drivers.values())]
         self.flows = {}
@@ -253,6 +260,7 @@ class Host:
             task.cancel()
         try:
             await asyncio.wait(tasks)
+            await self._let_writes_land()
             if self._stragglers:
                 await asyncio.wait(self._stragglers, timeout=_STRAGGLERS_S)
             for task in self._stragglers:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
 import logging
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -52,54 +51,118 @@ class RunInbox:
         self._run = run
         self._items = run.history.items
         self._waiters: dict[str, asyncio.Event] = {}
+        self._interruptible: set[str] = set()
+        self._deferred: dict[asyncio.Event, Callable[[], InboxItem]] = {}
+        self._has_diverged = any(item.kind == "diverged" for item in self._items.values())
         self._notifying: set[asyncio.Task[None]] = set()
+
+    def _find(self, step: Step, kind: ItemKind, tag: str) -> tuple[str, InboxItem | None]:
+        run, place = self._run, 0
+        while True:
+            id = digest(
+                run.ledger.store.key + f"{run.id} {step.id} {kind} {tag} {place}".encode(), 6
+            )
+            item, place = self._items.get(id), place + 1
+            if item is None or item.state not in ("void", "used"):
+                return id, item
+
+    def standing(self, step: Step, kind: ItemKind, tag: str) -> InboxItem | None:
+        """The request that this step has made under this tag, unless it is void or used up."""
+        return self._find(step, kind, tag)[1]
 
     def item_for(
         self, step: Step, kind: ItemKind, text: str, tag: str = "", **details: Any
     ) -> InboxItem:
-        """The request that this step makes under this tag: the one that stands, or a new one."""
-        run = self._run
-        for place in itertools.count():
-            id = digest(
-                run.ledger.store.key + f"{run.id} {step.id} {kind} {tag} {place}".encode(), 6
-            )
-            item = self._items.get(id)
-            if item is None or item.state not in ("void", "used"):
-                break
-        if item is None:
-            details["evidence"] = shown(details.get("evidence", ()))
-            at = run.clock.datetime()
-            item = InboxItem(
-                id=id, kind=kind, run=run.id, step=step.id, text=text, asked_at=at, **details
-            )
-        return item
+        """The request that stands, or a new one that has yet to be posted."""
+        id, item = self._find(step, kind, tag)
+        if item:
+            return item
+        for name in ("evidence", "before"):
+            details[name] = shown(details.get(name, ()))
+        run, at = self._run.id, self._run.clock.datetime()
+        return InboxItem(id=id, kind=kind, run=run, step=step.id, text=text, asked_at=at, **details)
 
-    async def post(self, step: Step, item: InboxItem) -> None:
-        """Put an item in the inbox, unless it is there, and tell the hooks, unless they know."""
-        run = self._run
-        if item.id not in self._items:
-            step.announce()
-            run.history.apply(asked := Asked(item))
-            await run.commit([asked], [Put(cell_for(item))])
-        if (
-            run.hooks
-            and self._items[item.id].state == "open"
-            and item.id not in run.history.notified
-        ):
-            run.history.notified.add(item.id)
+    async def post(self, item: InboxItem, only_with: Put | None = None) -> bool:
+        """Put an item in the inbox and tell the hooks. False if `only_with` could not be made."""
+        run, asked = self._run, Asked(item)
+        if not only_with:  # known at once, so that a step that closes meanwhile withdraws it
+            run.history.apply(asked)
+        if not await run.commit([asked], [Put(cell_for(item)), *filter(None, [only_with])]):
+            return False
+        if only_with:
+            run.history.apply(asked)
+        self.notify(item.id)
+        return True
+
+    def notify(self, id: str) -> None:
+        run, item = self._run, self._items.get(id)
+        if run.hooks and item and item.state == "open" and id not in run.history.notified:
+            run.history.notified.add(id)
             self._notifying.add(task := detached(self._notify(item)))
             task.add_done_callback(self._notifying.discard)
 
+    async def _stand(self, item: InboxItem, waiter: asyncio.Event) -> None:
+        self._waiters[item.id] = waiter
+        if item.id in self._items:
+            self.notify(item.id)
+        else:
+            await self.post(item)
+
     async def request(
-        self, step: Step, kind: ItemKind, text: str, tag: str = "", **details: Any
+        self,
+        step: Step,
+        kind: ItemKind,
+        text: str,
+        tag: str = "",
+        interruptible: bool = False,
+        **details: Any,
     ) -> InboxItem:
-        """Ask, and return the item once a person has decided it."""
+        """Ask, and return the item once a person has decided it.
+
+        An `interruptible` request also returns, still open, when an unknown effect is settled.
+        """
         item = self.item_for(step, kind, text, tag, **details)
-        step.item = item.id
-        await self.post(step, item)
-        if self._items[item.id].state == "open":
-            await self.wait(step, self._waiters.setdefault(item.id, asyncio.Event()))
+        for id in step.items:
+            if id != item.id and self._items[id].state == "open":
+                self.withdraw(id)
+        step.items += (item.id,)
+        if item.state == "open":
+            if interruptible:
+                self._interruptible.add(item.id)
+            step.announce()
+            await self._stand(item, waiter := asyncio.Event())
+            await self.wait(step, waiter)
         return self._items[item.id]
+
+    async def request_when_idle(
+        self, step: Step, make: Callable[[], InboxItem]
+    ) -> InboxItem | None:
+        """Wait for `release_deferred`, and ask a person only if nothing else can move.
+
+        Returns the item if it has been decided, and None if it is time to look again.
+        """
+        if self._has_diverged and (item := make()).state != "open":
+            return item
+        self._deferred[waiter := asyncio.Event()] = make
+        try:
+            await self.wait(step, waiter)
+        finally:
+            del self._deferred[waiter]
+        return None
+
+    def release_deferred(self) -> None:
+        for waiter in self._deferred:
+            waiter.set()
+
+    async def post_deferred(self) -> bool:
+        """The run is idle, so ask what was put off. False if the answer is already there."""
+        for waiter, make in list(self._deferred.items()):
+            self._has_diverged = True
+            if (item := make()).state != "open":
+                self.release_deferred()
+                return False
+            await self._stand(item, waiter)
+        return True
 
     async def wait(self, step: Step, until: asyncio.Event) -> None:
         """Wait as for a person: on no clock, in no slot, and ready to park."""
@@ -116,6 +179,11 @@ class RunInbox:
             self._run.history.apply(decision)
             if waiter := self._waiters.pop(item.id, None):
                 waiter.set()
+            if item.kind == "diverged":
+                self.release_deferred()
+            while item.kind == "unknown" and self._interruptible:
+                if waiter := self._waiters.get(self._interruptible.pop()):
+                    waiter.set()
 
     def change(self, id: str, state: ItemState) -> tuple[Decided, Put]:
         """The record and the cell by which the run itself changes an item's state."""
@@ -133,7 +201,7 @@ class RunInbox:
     def withdraw_unwanted(self) -> None:
         """Withdraw what an earlier execution asked and this one, with other code, does not."""
         for item in self._run.history.open_items():
-            if item.id not in self._waiters:
+            if item.id not in self._waiters and item.kind != "unknown":
                 self.withdraw(item.id)
 
     async def hooks_done(self) -> None:

@@ -97,12 +97,16 @@ def steps_to_reopen(history: History) -> list[str]:
     while stack:
         parent = stack.pop()
         last_start = max((child.start.tick for child in parent.children), default=0)
-        was_stale = parent.end is not None and parent.end.status == "stale"
+        end = parent.end
+        # A worker that went stale having written nothing can safely be given new readings.
+        reads_anew = parent.start.kind == "worker" and not parent.effects
         for child in parent.children:
-            if child.end is None or child.end.tick < last_start:
+            if child.end is None:
                 continue
-            aged = was_stale and parent.end and child.evidence.fresh_until < parent.end.at
-            if aged or child.end.status in (*REOPENABLE, "canceled"):
+            unseen = child.end.tick > last_start
+            aged = end and end.status == "stale" and child.evidence.fresh_until < end.at
+            bad = child.end.status in (*REOPENABLE, "canceled")
+            if (aged and (unseen or reads_anew)) or (bad and unseen):
                 reopened.append(child.id)
                 stack.append(child)
     return reopened

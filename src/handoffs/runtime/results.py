@@ -83,6 +83,9 @@ class Output:
             return None
         return functools.partial(adapter.validator.validate_python, by_name=True)
 
+    def schema(self) -> dict[str, Any] | None:
+        return None if self.annotation is Any else adapter_for(self.annotation).json_schema()
+
     @functools.cached_property
     def claims(self) -> Claims | None:
         if self.annotation is Any:

@@ -6,7 +6,7 @@ import asyncio
 import functools
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
 
@@ -19,6 +19,7 @@ from handoffs.ledger.ledger import add_record
 from handoffs.ledger.records import NEWS, ROOT, Decided, Ended, Late, Record
 from handoffs.ledger.store import Put, RunRow, Verdict, Write
 from handoffs.runtime.branches import is_passive
+from handoffs.runtime.effects.tracker import RunEffects
 from handoffs.runtime.inbox import RunInbox
 from handoffs.runtime.replay import let_tasks_settle
 from handoffs.runtime.steps import Closed, Step
@@ -65,6 +66,19 @@ class Run:
     @functools.cached_property
     def inbox(self) -> RunInbox:
         return RunInbox(self)
+
+    @functools.cached_property
+    def effects(self) -> RunEffects:
+        return RunEffects(self)
+
+    @functools.cached_property
+    def reads(self) -> dict[str, tuple[Target[Any], Call]]:
+        """The calls behind facts that can grow old, by the fact's id."""
+        return {}
+
+    @functools.cached_property
+    def _reading_news(self) -> asyncio.Lock:
+        return asyncio.Lock()
 
     def next_tick(self) -> int:
         self._tick += 1
@@ -113,8 +127,11 @@ class Run:
         try:
             return await self._commit(write)
         except (LedgerError, Fenced) as error:
-            self.stop(error)
-            raise Closed(f"Run {self.id} has stopped.") from None
+            self._give_up(error)
+
+    def _give_up(self, error: BaseException) -> NoReturn:
+        self.stop(error)
+        raise Closed(f"Run {self.id} has stopped.") from None
 
     async def _commit(self, write: Write) -> bool:
         self._write = None  # later records must come after this write
@@ -149,18 +166,20 @@ class Run:
         """The run's outcome; None if it must be taken up again, by us or by its new owner."""
         self._tick = self.history.last_tick
         try:
+            if self.history.effects:
+                await self.effects.refresh()
             self.root.begin()
             self._obey_cancel()
             await self._until_ended_or_idle()
             return await self._leave()
-        except Fenced as error:
-            self.stop(error)
-            return None
-        except (HandoffsError, asyncio.CancelledError) as error:
-            self.stop(error)
+        except (Fenced, HandoffsError, asyncio.CancelledError) as raised:
+            self.stop(raised)
+            error = self._stopped if isinstance(raised, Closed) and self._stopped else raised
+            if isinstance(error, Fenced):
+                return None
             if not isinstance(error, LedgerError):
                 await self._set_status("ready", "It was interrupted.", release=True)
-            raise
+            raise error from error.__cause__
 
     async def _until_ended_or_idle(self) -> None:
         root = self.root
@@ -169,31 +188,47 @@ class Run:
             if self._stopped:
                 raise self._stopped
             if root.closed:
-                return
+                return await self._tidy()
             if self._has_news:
                 await self.take_in_news()
             elif root.waiting:
                 if await self._is_idle():
-                    return
+                    await self._tidy()
+                    if root.waiting and not self._changed.is_set():
+                        return None
             else:
                 await self._changed.wait()
 
+    async def _tidy(self) -> None:
+        """Before leaving, see that whatever needs a person is in the inbox, and made known."""
+        if self.history.effects:
+            await self.effects.settle_loose_ends(patiently=False)
+        if self.history.items:
+            await self.inbox.hooks_done()
+
     async def _is_idle(self) -> bool:
         deadline = self.loop.time() + LINGER_S
-        await self.inbox.hooks_done()
         await let_tasks_settle()
         while self.root.waiting and not self._changed.is_set():
             if self.loop.time() > deadline or all(map(_only_waits, self.root.open_steps())):
-                return True
+                return await self.inbox.post_deferred()
             await asyncio.sleep(_LINGER_POLL_S)
         return False
 
     async def take_in_news(self) -> None:
         """Learn what people have decided since the last look."""
         self._has_news = False
+        try:
+            async with self._reading_news:
+                await self._read_news()
+        except (LedgerError, Fenced) as error:
+            self._give_up(error)
+
+    async def _read_news(self) -> None:
         row = await self._own_row()
         records, position = await self.ledger.read(self.id, self.history.position, NEWS)
         if position > self.history.position:
+            await self.effects.refresh()
             self.history.position = position
             for record in records:
                 if isinstance(record, Decided):
@@ -232,12 +267,12 @@ class Run:
             self.stop(Closed())
             await asyncio.wait(tasks, timeout=_UNWIND_S)
             outcome = self.history.waiting()
-        elif self.history.items:
-            await self.inbox.hooks_done()
         note = "" if outcome.status == "completed" else outcome.reason.message[:_NOTE_CHARS]
         if isinstance(self._stopped, LedgerError):
             raise self._stopped
-        if await self._try_status(outcome.status, note, release=True):
+        now = self.history.effects
+        outdated = any(each.lowers and not now[each.id].lowers for each in outcome.effects)
+        if not outdated and await self._try_status(outcome.status, note, release=True):
             return outcome
         # News came as it was leaving. That matters to a run that is waiting for some.
         settled = outcome.status not in ("input_required", "unknown")

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from types import TracebackType
 from typing import Any, Self
 
+from handoffs.core.effects import Effect
 from handoffs.core.errors import Unrecordable, UsageError
 from handoffs.core.inbox import InboxItem
 from handoffs.core.outcomes import Outcome
@@ -117,6 +118,24 @@ class Runtime:
         """Answer a question. `by` is recorded, and is this process's user unless given."""
         return await self._decided(await self.host.desk.answer(id, value, by))
 
+    async def approve(self, id: str, *, by: str | None = None) -> InboxItem:
+        """Allow exactly what an item shows, once. Approving it again does nothing."""
+        return await self._decided(await self.host.desk.approve(id, by))
+
+    async def deny(self, id: str, reason: str | None = None, *, by: str | None = None) -> InboxItem:
+        """Refuse a request, or take back an approval that is still unused."""
+        return await self._decided(await self.host.desk.deny(id, reason, by))
+
+    async def resolve(
+        self, id: str, applied: bool, *, value: Any = None, by: str | None = None
+    ) -> Effect:
+        """Say whether an unknown effect happened. If so, its caller gets `value`."""
+        if not isinstance(applied, bool):
+            raise UsageError(f"applied is {applied!r}. Give True or False.")
+        effect = (await self.host.desk.resolve(id, applied, value, by)).effect
+        await self.host.attend(await self.host.desk.row(effect.run))
+        return effect
+
     async def cancel(self, id: str, *, by: str | None = None) -> Outcome[Any]:
         """Stop a run and all of its steps. A run that has already ended keeps its outcome."""
         await self.host.desk.cancel(id, by)
@@ -188,7 +207,7 @@ class Runtime:
                         f"{error} See it with `handoffs show {row.id}`."
                     ) from None
                 value = end.value.plain()  # a process without the flow has none of its classes
-        return outcome_from(row.id, end, value, history.root.evidence)
+        return outcome_from(row.id, end, value, history.root.evidence, history.root.effects)
 
 
 def run_id(given: str | None) -> str:

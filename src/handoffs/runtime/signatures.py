@@ -96,6 +96,62 @@ class Signature:
         bound = inspect.BoundArguments(self._signature, named)  # type: ignore[arg-type]
         return bound.args, bound.kwargs
 
+    def companion_arguments(
+        self, companion: Callable[..., Any], named: Mapping[str, Any], extra: Mapping[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """How to call a function that goes with this one, such as its key or its read-back.
+
+        It gets what it names, of this one's arguments and of `extra`. One parameter of another
+        name gets the first of `extra`; failing that, the arguments go by position.
+        """
+        parameters = _parameters(companion)
+        offered = {**extra, **named}
+        kinds = {each.kind for each in parameters}
+        chosen = {each.name: offered[each.name] for each in parameters if each.name in offered}
+        unknown = [
+            each.name
+            for each in parameters
+            if each.name not in offered
+            and each.default is each.empty
+            and each.kind not in _VARIADIC
+        ]
+        if len(unknown) == 1 and extra and not chosen.keys() & extra.keys():
+            chosen[unknown.pop()] = next(iter(extra.values()))
+        if (
+            self._is_plain
+            and not unknown
+            and not kinds & {_Kind.VAR_POSITIONAL, _Kind.POSITIONAL_ONLY}
+        ):
+            return (), {**named, **chosen} if _Kind.VAR_KEYWORD in kinds else chosen
+        if not unknown and not kinds & {*_VARIADIC, _Kind.POSITIONAL_ONLY}:
+            return (), chosen
+        bound = inspect.BoundArguments(self._signature, named)  # type: ignore[arg-type]
+        return bound.args, bound.kwargs | {
+            name: chosen[name] for name in chosen if name not in named
+        }
+
+    def call_companion(
+        self, companion: Callable[..., Any], named: Mapping[str, Any], **extra: Any
+    ) -> Any:
+        args, kwargs = self.companion_arguments(companion, named, extra)
+        return companion(*args, **kwargs)
+
+    def check_companion(self, companion: Callable[..., Any], *extra: str) -> None:
+        """Refuse now what would otherwise fail only when it is needed, after a crash."""
+        if any(each.kind in _VARIADIC for each in self.parameters.values()):
+            return
+        args, kwargs = self.companion_arguments(
+            companion, dict.fromkeys(self._names), dict.fromkeys(extra)
+        )
+        try:
+            inspect.Signature(_parameters(companion)).bind(*args, **kwargs)
+        except TypeError as error:
+            name = getattr(companion, "__name__", companion)
+            may_take = ", ".join([*self._names, *extra])
+            raise UsageError(
+                f"{name} does not fit {self.name}: {error}. It may take ({may_take})."
+            ) from None
+
     @functools.cached_property
     def types(self) -> dict[str, Any]:
         """Each recorded parameter's type; `Any` if it has none that exists at run time."""
@@ -123,6 +179,14 @@ class Signature:
         holder = types.SimpleNamespace(__annotations__={"it": annotation})
         namespace = getattr(inspect.unwrap(self.function), "__globals__", {})
         return typing.get_type_hints(holder, namespace, self._locals, include_extras=True)["it"]
+
+
+@functools.lru_cache(maxsize=1024)
+def _parameters(function: Callable[..., Any]) -> tuple[inspect.Parameter, ...]:
+    try:
+        return tuple(inspect.signature(function).parameters.values())
+    except ValueError:  # a built-in such as `str`
+        return (_Kind("args", _Kind.VAR_POSITIONAL),)
 
 
 def _locals_around(function: Callable[..., Any]) -> dict[str, Any]:

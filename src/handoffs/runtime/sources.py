@@ -14,7 +14,7 @@ from handoffs.core.packing import Packed
 from handoffs.core.payloads import preview
 from handoffs.ledger.records import Provenance
 from handoffs.runtime.branches import BRANCH
-from handoffs.runtime.clock import Clock, Duration, seconds
+from handoffs.runtime.clock import Duration, seconds
 from handoffs.runtime.faults import describe, is_definite
 from handoffs.runtime.functions import FunctionTarget
 from handoffs.runtime.results import Verdict
@@ -53,6 +53,10 @@ class Source(FunctionTarget[T]):
         if child.kind == "source":
             return None
         return f"{self.name} is a source and only reads. Call {child.name} from a flow or a worker."
+
+    def begun(self, step: Step) -> None:
+        if self.max_age is not None:  # the recheck at an effect's door may have to read it again
+            step.run.reads[f"{step.run.id}/{step.id}"] = self, step.call
 
     async def perform(self, step: Step) -> Verdict:
         run = step.run
@@ -95,7 +99,7 @@ class Source(FunctionTarget[T]):
         step.fact = told.fact(
             f"{run.id}/{step.id}", self.name, step.call.plain, verdict.payload.plain()
         )
-        verdict.causes += judge_age(self.name, Evidence([step.fact]), run.clock)
+        verdict.causes += judge_age(self.name, Evidence([step.fact]), told.read_at)
 
 
 def error_types(given: Any) -> tuple[type[Exception], ...]:
@@ -105,9 +109,8 @@ def error_types(given: Any) -> tuple[type[Exception], ...]:
     return found
 
 
-def judge_age(name: str, evidence: Evidence, clock: Clock) -> list[Cause]:
+def judge_age(name: str, evidence: Evidence, now: datetime) -> list[Cause]:
     """What is wrong with using this evidence now."""
-    now = clock.datetime()
     return [_too_old(name, fact, now) for fact in evidence.outdated(now)]
 
 

@@ -12,15 +12,19 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from msgspec.structs import replace
+
+from handoffs.core.effects import UNWRITTEN, Effect
 from handoffs.core.errors import Unrecordable, UsageError
 from handoffs.core.facts import NO_EVIDENCE, Evidence, Fact
 from handoffs.core.outcomes import NO_USAGE, Cause, Outcome, Stop, cause, decide
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import digest
 from handoffs.ledger.history import StepLog, outcome_from
-from handoffs.ledger.records import Ended, Late, Opened, Provenance, Start
+from handoffs.ledger.records import Ended, Late, Moved, Opened, Provenance, Start
 from handoffs.runtime.branches import BRANCH, Branch
 from handoffs.runtime.clock import Countdown, Timer
+from handoffs.runtime.effects import guards
 from handoffs.runtime.faults import causes_of, describe
 from handoffs.runtime.replay import ReplayOrder
 from handoffs.runtime.results import Verdict
@@ -33,6 +37,8 @@ if TYPE_CHECKING:
 # A replayed step that its caller once gave up on waits for that to happen again: a little over
 # the time it took then, and for a timer that the caller set earlier, up to this much more.
 _ABANDON_SLACK_S = 60.0
+# Ending a tree of steps recurses through it, and must stay within Python's own limit.
+MAX_DEPTH = 100
 
 
 class Closed(asyncio.CancelledError):
@@ -62,7 +68,8 @@ class Step:
     handed = NO_EVIDENCE
     causes: tuple[Cause, ...] = ()  # known before it ends; no time-out hides them
     slots: tuple[Slot, ...] = ()
-    item: str | None = None  # the inbox item that it is waiting for
+    items: tuple[str, ...] = ()  # what it has asked of a person
+    effect: Effect | None = None
     asking = False
     waiting = False  # it, or every open step below it, waits for a person
     _waiting_children = 0
@@ -78,7 +85,9 @@ class Step:
     ) -> None:
         self.run, self.caller, self.id, self.target, self.call = run, caller, id, target, call
         self.parent = caller.step if caller else None
-        self.tick = tick
+        self.tick = self.since = tick  # `since` is that of its first attempt
+        self.first_attempt = id
+        self.depth: int = caller.step.depth + 1 if caller else 0
         self.started = run.clock.now()
         self.result: asyncio.Future[Outcome[Any]] = run.loop.create_future()
 
@@ -101,6 +110,26 @@ class Step:
     def unreached(self) -> dict[str, StepLog]:
         """Its recorded children that this execution has not got to."""
         return {child.id: child for child in self.log.children} if self.log else {}
+
+    @functools.cached_property
+    def unreached_writes(self) -> dict[str, Effect]:
+        """For each of those that wrote something, one such write."""
+        now = self.run.history.effects
+        return {
+            id: each.effect
+            for id, log in (self.unreached.items() if now else ())
+            for each in log.walk()
+            if each.effect and now[each.effect.id].state not in UNWRITTEN
+        }
+
+    @functools.cached_property
+    def effect_ids(self) -> set[str]:
+        """The effects that it and the steps below it have stood for."""
+        return set()
+
+    def stand_for(self, effect_id: str) -> None:
+        for step in self.lineage():
+            step.effect_ids.add(effect_id)
 
     @functools.cached_property
     def tasks(self) -> set[asyncio.Task[Any]]:
@@ -130,9 +159,8 @@ class Step:
 
     def evidence(self) -> Evidence:
         """What it has read or been handed so far."""
-        if not self.is_parent or not self.tally.evidence:
-            return self.handed
-        return Evidence([self.handed, *self.tally.evidence])
+        read = self.tally.evidence() if self.is_parent else NO_EVIDENCE
+        return Evidence([self.handed, read]) if self.handed and read else read or self.handed
 
     # Beginning
 
@@ -154,6 +182,7 @@ class Step:
             self.run, self.caller, self.next_id, self.target, self.call, self.run.next_tick()
         )
         step.attempt, step.slots = self.attempt + 1, self.slots
+        step.since, step.first_attempt = self.since, self.first_attempt
         return step.begin()
 
     def begin(self) -> Step:
@@ -169,6 +198,8 @@ class Step:
         self.log = log = self.run.history.steps.get(self.id)
         if log:
             self.announced, self.started = True, log.start.at
+            self._reached()
+        self.target.begun(self)
         if log and log.end and not (log.end.value and log.end.value.withheld):
             self._replay(log.end)
         else:
@@ -207,7 +238,7 @@ class Step:
             self.run.stop(UsageError(f"{problem} Restore its type, then resume the run."))
             return False
         self.closed = True
-        self._conclude(outcome_from(self.run.id, end, value, self.log.evidence))
+        self._conclude(outcome_from(self.run.id, end, value, self.log.evidence, self.log.effects))
         return True
 
     def _go_live(self) -> None:
@@ -215,14 +246,15 @@ class Step:
         if self.log:
             self._order = ReplayOrder(self.log.children)
             self.is_parent = True
-            self._reached()
             if self.parent and self.parent._order:
                 self.parent._order.forget(self.id)
         self.task = asyncio.Task(self._work(), loop=self.run.loop)
 
     def _reached(self) -> None:
-        if self.parent and self.log:
-            self.parent.unreached.pop(self.id, None)
+        if parent := self.parent:
+            if parent.unreached_writes.pop(self.id, None) and not parent.unreached_writes:
+                self.run.inbox.release_deferred()
+            parent.unreached.pop(self.id, None)
 
     def start_record(self) -> Start:
         target, parent = self.target, self.parent.id if self.parent else ""
@@ -235,6 +267,7 @@ class Step:
             self.call.payload,
             self.attempt,
         )
+        start.where = target.distinction if self.parent else target.where
         if self.call.outcomes:
             outcomes = self._handed_over()
             own = [each for each in outcomes if self.parent and each.run == self.run.id]
@@ -264,11 +297,14 @@ class Step:
                 and (refusal := self.caller.step.target.refuses(target))
             ):
                 raise Stop("failed", "not_allowed", refusal)
+            if self.depth > MAX_DEPTH:
+                message = f"{target.name} is nested over {MAX_DEPTH} steps deep. Use a loop."
+                raise Stop("failed", "wrong_use", message)
             if run.has_waited:
                 await self.retake_slots()
             if target.timeout is not None and target.kind != "effect":
                 self.limit_time(target.timeout)
-            returned = await target.perform(self)
+            returned = await (target.perform(self) if self.parent else self._perform_run())
             if not self.closed:
                 if self.is_parent:
                     self._close_children()
@@ -289,6 +325,14 @@ class Step:
         finally:
             self.task = None
 
+    async def _perform_run(self) -> Any:
+        try:
+            return await self.target.perform(self)
+        finally:
+            if self.run.history.effects and not self.closed:
+                self._close_children()
+                await self.run.effects.settle_loose_ends(patiently=True)
+
     def limit_time(self, limit_s: float) -> None:
         self._countdown = Countdown(self.run.clock, limit_s, lambda: self._time_out(limit_s))
 
@@ -298,7 +342,12 @@ class Step:
             "Hand it off again, or raise its `timeout=`."
         )
         known = self.tally.outstanding.values()
-        self.close([cause("unknown", "timeout", message), *(Cause("unknown", r) for _, r in known)])
+        self.close(
+            [
+                cause("unknown", "timeout", message),
+                *(Cause("unknown", each.reason) for each in known),
+            ]
+        )
 
     def _record_late(self, value: Any, error: str = "") -> None:
         late = Late(self.id, self.run.clock.now(), error=error)
@@ -369,18 +418,42 @@ class Step:
             self._close_children()
         if self.parent:
             self.parent.announce()
+        effects = self._effects() if self.is_parent or self.effect else ()
+        # A flow sees its children's outcomes and decides for itself, unless it is the whole run.
+        if effects and (causes or self.target.kind != "flow" or not self.parent):
+            causes = [*causes, *run.effects.doubts(effects, causes)]
         self._halt()
         end = self._end_record(causes, verdict or Verdict())
         end.abandoned = abandoned
+        if effects:
+            end.effects = tuple((each.id, each.state, each.reused) for each in effects)
         if self.fact and verdict:
             end.provenance, evidence = self.told, Evidence([self.fact])
         else:
             evidence = self.evidence()
-        end.inference = self.target.kind == "worker" and not evidence.sourced
-        self._conclude(outcome_from(run.id, end, verdict.value if verdict else None, evidence))
-        if self.item:
-            run.inbox.withdraw(self.item)
+        end.inference = self.target.kind == "worker" and not (evidence.sourced or effects)
+        self._conclude(
+            outcome_from(run.id, end, verdict.value if verdict else None, evidence, effects)
+        )
+        self.withdraw_items()
         run.append(end, self)
+
+    def withdraw_items(self) -> None:
+        for id in self.items:
+            self.run.inbox.withdraw(id)
+        self.items = ()
+
+    def _effects(self) -> tuple[Effect, ...]:
+        """Its own effect and all below it, in the state that they have now."""
+        tally = self.tally
+        for log in self.unreached.values():
+            tally.add_unreached(log)
+        if self.effect:
+            tally.effects[self.effect.id] = self.effect
+            if self.run.effects.now[self.effect.id].version == 0:  # it never reached the door
+                self.announce()
+                self.run.append(Moved(self.id, replace(self.effect, state="proposed", version=0)))
+        return tuple(map(self.run.effects.present, tally.effects.values())) if tally.effects else ()
 
     def _end_record(self, causes: Sequence[Cause], verdict: Verdict) -> Ended:
         end = Ended(self.id, self.run.clock.now(), self.run.next_tick(), value=verdict.payload)
@@ -392,8 +465,6 @@ class Step:
         end.checks, end.usage = verdict.checks, self.usage
         if self.is_parent:
             tally = self.tally
-            for log in self.unreached.values():
-                tally.add_unreached(log)
             end.done, end.not_done = tally.done, tally.not_done
             end.usage += tally.usage
             end.rests_on = tuple(tally.rests_on)
@@ -430,11 +501,14 @@ class Step:
     def _conclude(self, outcome: Outcome[Any]) -> None:
         self.outcome = outcome
         if self.caller:
-            self._reached()
             tally = self.caller.step.tally
             tally.spend(outcome.usage, self.target.kind)
             if self.target.kind in WORK and not self.caller.aside:
-                tally.add(self.id, self.target, self.call, outcome)
+                tally.add(self.target, self.call, outcome)
+            if outcome.effects:
+                for effect in outcome.effects:
+                    tally.effects.setdefault(effect.id, effect)
+                guards.note_outcome(self, outcome)
         else:
             self.run.wake()
 

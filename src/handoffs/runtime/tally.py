@@ -2,36 +2,44 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from handoffs.core.facts import Evidence
-from handoffs.core.outcomes import NO_USAGE, Outcome, Reason, Usage
+import msgspec
+
+from handoffs.core.effects import UNWRITTEN, Effect
+from handoffs.core.facts import NO_EVIDENCE, Evidence
+from handoffs.core.outcomes import NO_USAGE, Outcome, Reason, Status, Usage
 from handoffs.core.payloads import preview
 from handoffs.ledger.history import StepLog
 from handoffs.runtime.targets import Call, Target
+
+if TYPE_CHECKING:
+    from handoffs.runtime.effects.guards import Loose
+    from handoffs.runtime.steps import Step
 
 WORK = ("flow", "worker", "source", "effect")
 _NOT_CARRIED_OUT = ("unknown", "canceled", "failed", "partial")
 _LISTED = 20
 
 
-class Tally:
-    __slots__ = (
-        "_done",
-        "_handoffs",
-        "_not_done",
-        "_usage",
-        "evidence",
-        "outstanding",
-        "rests_on",
-        "worked",
-    )
+class Lack(msgspec.Struct):
+    """Something that a step tried and still lacks. With a `status`, that is the step's too."""
 
+    label: str
+    reason: Reason
+    status: Status | None = None
+
+
+class Tally:
     def __init__(self) -> None:
-        self.evidence: list[Evidence] = []
+        self._evidence: list[Evidence] = []
         self.rests_on: list[str] = []
         self.worked = False  # some tool gave it an answer
-        self.outstanding: dict[str, tuple[str, Reason]] = {}  # what it tried and still lacks
+        self.outstanding: dict[str, Lack] = {}
+        self.effects: dict[str, Effect] = {}
+        self.loose: dict[str, dict[str, Loose]] = {}  # by the effect's name, then by its id
+        self.writes: list[Step] = []  # a model's calls of effects, in order
+        self._turned_down: dict[str, list[Lack]] = {}  # by the effect's name
         self._done: dict[str, int] = {}
         self._not_done: dict[str, str] = {}
         self._usage = NO_USAGE
@@ -42,7 +50,16 @@ class Tally:
         if usage is not NO_USAGE:
             self._usage += usage
 
-    def add(self, id: str, target: Target[Any], call: Call, outcome: Outcome[Any]) -> None:
+    def evidence(self) -> Evidence:
+        if len(self._evidence) > 1:  # so that asking again costs only what is new
+            self._evidence = [Evidence(self._evidence)]
+        return self._evidence[0] if self._evidence else NO_EVIDENCE
+
+    def rest_on(self, outcome: Outcome[Any]) -> None:
+        self._evidence.append(outcome.evidence)
+        self.rests_on.append(outcome.id.rpartition("/")[2])
+
+    def add(self, target: Target[Any], call: Call, outcome: Outcome[Any]) -> None:
         status = outcome.status
         # A source's fact stands even when it is old or says "no such file".
         answered = status in ("completed", "partial") or (
@@ -50,31 +67,55 @@ class Tally:
         )
         self.worked |= answered
         if answered and outcome.evidence:
-            self.evidence.append(outcome.evidence)
-            self.rests_on.append(id)
+            self.rest_on(outcome)
         job = call.digest if target.task is None else f"{target.name} {target.task}"
         if status == "completed":
             self._done[target.name] = self._done.get(target.name, 0) + 1
             if self._not_done:
                 self._not_done.pop(job, None)
                 self.outstanding.pop(job, None)
+                self._succeeded(target)
             return
         label = f"{target.name}({preview(call.plain)})"
         self._not_done[job] = f"{label}: {status}"
-        if (
-            status in _NOT_CARRIED_OUT
+        garbled = target.kind == "source" and outcome.reason.code == "invalid_output"
+        if target.kind == "effect":
+            self._write_failed(job, target, Lack(label, outcome.reason), outcome)
+        elif (
+            (status in _NOT_CARRIED_OUT or garbled)
             and not target.optional
             and (status == "partial" or not answered)
         ):
-            self.outstanding[job] = label, outcome.reason
+            self.outstanding[job] = Lack(label, outcome.reason)
         elif answered:
             self.outstanding.pop(job, None)
+
+    def _write_failed(
+        self, job: str, target: Target[Any], lack: Lack, outcome: Outcome[Any]
+    ) -> None:
+        if outcome.reason.code == "effect_unknown":  # its present state decides, when the step ends
+            self.worked = True
+        elif outcome.reason.code == "not_applied":  # an answer, to be put right by a better call
+            self.outstanding[target.name] = lack
+        else:
+            if outcome.status in ("rejected", "stale"):
+                lack.status = outcome.status
+                self._turned_down.setdefault(target.name, []).append(lack)
+            self.outstanding[job] = lack
+
+    def _succeeded(self, target: Target[Any]) -> None:
+        self.outstanding.pop(target.name, None)
+        for lack in self._turned_down.pop(target.name, ()):
+            lack.status = None  # some of the writing is done, so the work is partial
 
     def add_unreached(self, log: StepLog) -> None:
         """Count a recorded step that this execution never got to: its cost was still paid."""
         if log.end is None:
             for child in log.children:
                 self.add_unreached(child)
+        for effect in log.effects if log.end else filter(None, [log.effect]):
+            if effect.state not in UNWRITTEN:
+                self.effects.setdefault(effect.id, effect)
         self.spend(log.end.usage if log.end else NO_USAGE, log.start.kind)
 
     @property

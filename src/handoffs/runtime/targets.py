@@ -42,6 +42,10 @@ class Call:
         self.outcomes = packed.outcomes
         self.digest = digest(canonical([name, packed.plain]), 16)
 
+    @property
+    def named(self) -> Mapping[str, Any]:
+        return {**self.inputs, **self.live} if self.live else self.inputs
+
 
 class Target(Generic[T_co]):
     """A flow, worker, source or effect, or one of the runtime's own kinds of step."""
@@ -81,6 +85,11 @@ class Target(Generic[T_co]):
         """FILE:NAME, by which another process can load this; empty if it cannot."""
         return ""
 
+    @property
+    def distinction(self) -> str:
+        """What tells it from others of its name, if a recorded call may have to find it again."""
+        return ""
+
     def bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: Secrets, deps: Any
     ) -> Call:
@@ -98,6 +107,9 @@ class Target(Generic[T_co]):
     def refuses(self, child: Target[Any]) -> str | None:
         """Why this target may not call `child`, if it may not."""
         return None
+
+    def begun(self, step: Step) -> None:
+        """A step of this target has begun, live or as a replay."""
 
     async def perform(self, step: Step) -> Any:
         """Do the work and return its result, or the `Verdict` of a result already reviewed."""

@@ -11,6 +11,10 @@ from collections.abc import Callable
 from typing import Any
 
 
+class StillRunning(asyncio.CancelledError):
+    """Nobody waits for the thread any more, but it has not stopped."""
+
+
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a user's function, whether it is `async def` or `def`."""
     if inspect.iscoroutinefunction(function):
@@ -42,7 +46,10 @@ async def _in_thread(work: Callable[[], Any]) -> Any:
     except asyncio.CancelledError:
         # A thread cannot be stopped. Its slot stays taken and its reply is still wanted, as a
         # late one. Only a second cancel, when the runtime closes, gives up on it.
-        await finished.wait()
+        try:
+            await finished.wait()
+        except asyncio.CancelledError:
+            raise StillRunning from None
     if raised:
         raise raised
     return result

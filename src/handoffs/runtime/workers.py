@@ -58,7 +58,9 @@ class Worker(Target[T]):
                 self.name, claims.check(verdict.value, evidence, step.call.inputs, at)
             )
         if evidence:
-            verdict.causes += judge_age(self.name, evidence, step.run.clock)[:_CAUSES_KEPT]
+            verdict.causes += judge_age(self.name, evidence, step.run.clock.datetime())[
+                :_CAUSES_KEPT
+            ]
         return verdict
 
     def _judge_work(self, step: Step, verdict: Verdict) -> None:
@@ -66,8 +68,9 @@ class Worker(Target[T]):
         if lacking := list(tally.outstanding.values()):
             # With no answer from any tool, there is no part of the work to hand on.
             status: Status = "partial" if tally.worked else "failed"
-            verdict.causes += [Cause(status, reason) for _, reason in lacking[:_CAUSES_KEPT]]
-            verdict.missing += shortened([label for label, _ in lacking])
+            kept = lacking[:_CAUSES_KEPT]
+            verdict.causes += [Cause(each.status or status, each.reason) for each in kept]
+            verdict.missing += shortened([each.label for each in lacking])
         elif self.tools and self.require_tools and not tally.worked:
             message = (
                 f"{self.name} answered with no evidence: none of its tools gave it anything. "

@@ -1,0 +1,98 @@
+"""Getting a person's yes for one send of one effect, with its exact arguments."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from handoffs.core.inbox import InboxItem
+from handoffs.core.outcomes import Stop
+from handoffs.core.payloads import digest, encode
+from handoffs.runtime.effects import guards
+from handoffs.runtime.effects.book import Delivery
+from handoffs.runtime.effects.recheck import Change, Recheck
+from handoffs.runtime.steps import Step
+
+if TYPE_CHECKING:
+    from handoffs.runtime.effects.declaring import EffectTarget
+
+
+class Approving:
+    """`given` are the approvals in hand, which the write that sends the effect uses up."""
+
+    def __init__(self, step: Step, target: EffectTarget[Any], recheck: Recheck) -> None:
+        self._step, self._target, self._recheck = step, target, recheck
+        self.given: list[InboxItem] = []
+        self.waived: tuple[str, ...] = ()
+
+    async def first(self, delivery: Delivery) -> bool:
+        """Ask, if the effect or a guard needs it. False: things changed, so look again."""
+        step, target, effect = self._step, self._target, delivery.effect
+        if refusal := step.run.history.denials.get(step.id):
+            raise _denied(refusal, effect.action)
+        held = {} if effect.key is not None or effect.contained else guards.holds(step, effect.id)
+        self.given, self.waived = [], tuple(held)
+        if not held and not await target.needs_approval(step.call):
+            step.withdraw_items()
+            return True
+        text = " ".join([f"Allow {effect.action}?", *dict.fromkeys(held.values())])
+        if delivery.sends:
+            text += " An earlier try was not applied."
+        self._tag = digest(encode([effect.id, delivery.sends, self.waived]))
+        return await self._ask(delivery, text, self._tag, interruptible=bool(held))
+
+    @property
+    def has_seen_changes(self) -> bool:
+        """Whether the approver was already asked once more, which is the last time."""
+        if not self.given:
+            return False
+        step = self._step
+        return step.run.inbox.standing(step, "approval", f"{self._tag} again") is not None
+
+    async def once_more(self, delivery: Delivery, changes: list[Change]) -> bool:
+        said = " ".join(map(str, changes[:5]))
+        if not self.given:
+            message = f"{delivery.effect.action} was not sent, since its evidence has changed. "
+            raise Stop(
+                "stale", "evidence_changed", f"{message}{said} Read again, and decide again."
+            )
+        text = (
+            f"Still allow {delivery.effect.action}? Its evidence has changed since you were asked. "
+            f"{said} A yes sends it, even if the readings move again."
+        )
+        new = tuple(change.new for change in changes if change.new)
+        old = tuple(change.old for change in changes)
+        return await self._ask(delivery, text, f"{self._tag} again", evidence=new, before=old)
+
+    async def _ask(self, delivery: Delivery, text: str, tag: str, **details: Any) -> bool:
+        step, effect = self._step, delivery.effect
+        if "evidence" not in details:
+            details["evidence"] = await self._recheck.facts()
+        step.announce()
+        step.run.effects.note(step.id, effect)
+        details |= {"effect": effect.id, "action": effect.name, "arguments": step.call.plain}
+        item = await step.run.inbox.request(step, "approval", text, tag, **details)
+        if item.state == "denied":
+            raise _denied(item, effect.action)
+        self.given.append(item)
+        return item.state == "approved"
+
+    def still_holds(self) -> bool:
+        """Whether the latest approval is unexpired and not taken back. If expired, it is void."""
+        if not self.given:
+            return True
+        run = self._step.run
+        if any(run.history.items[item.id].state != "approved" for item in self.given):
+            return False
+        decided_at = self.given[-1].decided_at
+        assert decided_at
+        if (run.clock.datetime() - decided_at).total_seconds() <= self._target.approval_ttl:
+            return True
+        for item in self.given:
+            run.inbox.withdraw(item.id)
+        return False
+
+
+def _denied(item: InboxItem, action: str) -> Stop:
+    said = f": {str(item.answer).rstrip('.')}" if item.answer else ""
+    message = f"{item.by} denied {action}{said}. It was not sent. Do not try it another way."
+    return Stop("rejected", "denied", message)

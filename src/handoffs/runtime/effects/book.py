@@ -1,0 +1,81 @@
+"""The ledger's cells for effects: one for each effect, and one for each key.
+
+Every change is a compare-and-swap, so two processes that race can never both win.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from handoffs.core.effects import TRANSITIONS, Effect, Event
+from handoffs.core.payloads import Payload, encode
+from handoffs.ledger.ledger import Ledger, add_record
+from handoffs.ledger.records import Moved
+from handoffs.ledger.store import Cell, Put, Write
+from handoffs.runtime.owners import Process
+
+EFFECTS = "effect"
+KEYS = "key"
+
+
+class Sender(msgspec.Struct, frozen=True):
+    owner: str
+    process: Process
+    fence: int
+
+
+class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
+    """All that is known of one effect. This is a stored format."""
+
+    effect: Effect
+    sends: int = 0
+    sender: Sender | None = None
+    # An earlier send may have landed, or a reply said that this one did: absence proves nothing.
+    unprovable: bool = False
+    result: Payload | None = None
+    result_from: str = "reply"  # or "read_back", or "person"
+    problem: str = ""
+    items: tuple[str, ...] = ()  # the inbox items that wait for it to be settled
+
+    def after(self, event: Event, **changes: Any) -> Delivery:
+        own = {name: changes.pop(name) for name in Effect.__struct_fields__ if name in changes}
+        effect = self.effect.after(event)
+        effect = msgspec.structs.replace(effect, version=effect.version + 1, **own)
+        return msgspec.structs.replace(self, effect=effect, **changes)
+
+    def takes(self, event: Event) -> bool:
+        return event in TRANSITIONS[self.effect.state]
+
+    def put(self) -> Put:
+        """The change that stores this, if nobody has changed the effect since it was read."""
+        effect = self.effect
+        return Put(Cell(EFFECTS, effect.id, encode(self), effect.run), effect.version - 1)
+
+
+_decode = msgspec.json.Decoder(Delivery).decode
+
+
+async def load(ledger: Ledger, id: str) -> Delivery | None:
+    cell = await ledger.store.cell(EFFECTS, id)
+    return _decode(cell.body) if cell else None
+
+
+async def holder_of(ledger: Ledger, key: str) -> tuple[Delivery | None, int]:
+    """The effect that last claimed a key, and the version of that claim."""
+    cell = await ledger.store.cell(KEYS, key)
+    if cell is None:
+        return None, 0
+    return await load(ledger, msgspec.json.decode(cell.body, type=str)), cell.version
+
+
+def claim(key: str, effect: Effect, version: int) -> Put:
+    return Put(Cell(KEYS, key, encode(effect.id), effect.run), version)
+
+
+async def save_unfenced(ledger: Ledger, delivery: Delivery) -> bool:
+    """For what is true whoever owns the run: a sender's own news, or a person's decision."""
+    write = Write(delivery.effect.run, puts=[delivery.put()])
+    add_record(write, Moved(delivery.effect.step, delivery.effect))
+    return await ledger.commit(write) == "ok"

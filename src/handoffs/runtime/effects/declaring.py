@@ -1,0 +1,293 @@
+"""`@effect`, and the functions that a user attaches to one."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, overload
+
+from handoffs.core.effects import APPLIED, Effect
+from handoffs.core.errors import Unrecordable, UsageError
+from handoffs.core.facts import Evidence, Fact
+from handoffs.core.outcomes import Stop
+from handoffs.core.packing import Packed
+from handoffs.core.payloads import canonical, digest, encode
+from handoffs.runtime import threads
+from handoffs.runtime.clock import Duration, seconds
+from handoffs.runtime.durable import IN_EFFECT
+from handoffs.runtime.effects import book
+from handoffs.runtime.effects.door import Door
+from handoffs.runtime.effects.settling import DEFAULT_TIMEOUT_S
+from handoffs.runtime.functions import FunctionTarget
+from handoffs.runtime.recall import namesakes
+from handoffs.runtime.results import Verdict
+from handoffs.runtime.sources import error_types
+from handoffs.runtime.steps import Step
+from handoffs.runtime.targets import Call, target_of
+
+T = TypeVar("T")
+R_co = TypeVar("R_co", covariant=True)
+P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
+
+Function: TypeAlias = Callable[..., Any]
+
+DEFAULT_SETTLE_S = 60.0
+DEFAULT_APPROVAL_TTL_S = 24 * 3600.0
+
+
+class EffectTarget(FunctionTarget[T]):
+    kind = "effect"
+
+    def __init__(
+        self,
+        function: Function,
+        *,
+        key: Function | None = None,
+        approval: bool | Function = False,
+        approval_ttl: Duration = DEFAULT_APPROVAL_TTL_S,
+        settle: Duration = DEFAULT_SETTLE_S,
+        idempotent: bool = False,
+        contained: bool = False,
+        not_applied: type[Exception] | Iterable[type[Exception]] = (),
+        rests_on: Iterable[Any] | Function | None = None,
+        timeout: Duration | None = DEFAULT_TIMEOUT_S,
+        **settings: Any,
+    ) -> None:
+        super().__init__(function, timeout=timeout, **settings)
+        if not (key is None or callable(key)):
+            raise UsageError(f"key= of {self.name} is a function of its arguments, not {key!r}.")
+        self.key, self.approval = key, approval
+        self.approval_ttl, self.settle = (
+            seconds(approval_ttl, "approval_ttl"),
+            seconds(settle, "settle"),
+        )
+        self.idempotent, self.contained = idempotent, contained
+        self.not_applied = error_types(not_applied)
+        self._rests_on: set[str] | Function | None = None
+        if hasattr(rests_on, "__handoffs__"):
+            self._rests_on = {target_of(rests_on).name}
+        elif isinstance(rests_on, Iterable):
+            self._rests_on = {target_of(source).name for source in rests_on}
+        else:
+            self._rests_on = rests_on
+        self._check_name()
+        if key:
+            self.signature.check_companion(key)
+        # Attached later, and shared with every copy that `options` makes.
+        self.attached: dict[str, Any] = {}
+        vars(self.wrapper).update(
+            read_back=self._attacher("read_back"),
+            still_valid=self._attacher("still_valid", "evidence", "new", "old"),
+            compensate=self._compensate,
+        )
+
+    def _check_name(self) -> None:
+        """Keys belong to an effect's name, so two effects with one name would take each other's."""
+        home = self.defined.rpartition(".")[0]
+        for defined in namesakes(self.kind, self.name):
+            if defined != self.defined and defined.rpartition(".")[0] == home:
+                raise _name_clash(self.name, defined, self.defined)
+
+    def _attacher(self, role: str, *extra: str) -> Callable[[F], F]:
+        def attach(function: F) -> F:
+            self.signature.check_companion(function, *extra)
+            self.attached[role] = function
+            return function
+
+        return attach
+
+    def _compensate(self, function: Any = None, /, **settings: Any) -> Any:
+        if function is None:
+            return lambda function: self._compensate(function, **settings)
+        self.attached["undo"] = undo = Compensation(self, function, **settings)
+        return undo.wrapper
+
+    def outside_a_run(self) -> None:
+        if IN_EFFECT.get():
+            raise UsageError(
+                f"{self.name} was called inside another effect or a read-back, where it would be "
+                "repeated. Call both from the flow or the worker."
+            )
+        raise UsageError(
+            f"{self.name} is an effect, and outside a run nothing would record it. Call it from "
+            "a flow, and start that with `hf.run(flow, ...)`."
+        )
+
+    def begun(self, step: Step) -> None:
+        if step.parent and step.parent.target.is_model:
+            step.parent.tally.writes.append(step)
+        if step.log and step.log.effect:
+            step.run.effects.calls[step.log.effect.id] = self, step.call
+
+    async def perform(self, step: Step) -> Verdict:
+        first = step.run.host.effect_names.setdefault(self.name, self.defined)
+        if first != self.defined:
+            raise _name_clash(self.name, first, self.defined)
+        return await Door(step, self, await self.key_for(step)).go()
+
+    async def key_for(self, step: Step) -> str | None:
+        if self.key is None:
+            return None
+        key = self.signature.call_companion(self.key, step.call.named)
+        key = await key if inspect.isawaitable(key) else key
+        try:
+            plain = Packed(key, step.run.secrets).plain
+        except Unrecordable as error:
+            raise UsageError(f"The key of {self.name} cannot be recorded: {error}") from None
+        if plain is None or plain == "":
+            raise UsageError(f"The key of {self.name} is {key!r}. Give what identifies the write")
+        return plain if isinstance(plain, str) else canonical(plain).decode()
+
+    def key_cell(self, key: str) -> str:
+        return digest(encode([self.name, key]), 20)
+
+    @contextlib.asynccontextmanager
+    async def slot(self, step: Step) -> AsyncIterator[None]:
+        yield
+
+    async def write(self, step: Step) -> Any:
+        return await self.invoke(step.call)
+
+    async def applied(self, step: Step, effect: Effect) -> None:
+        """What must follow once the effect is known to have happened."""
+
+    @property
+    def reads_back(self) -> bool:
+        return "read_back" in self.attached
+
+    async def look(self, call: Call) -> Any:
+        return await self._ask(self.attached["read_back"], call)
+
+    async def needs_approval(self, call: Call) -> bool:
+        if not callable(self.approval):
+            return bool(self.approval)
+        needed = await self._ask(self.approval, call)
+        if needed is None:  # a forgotten `return` must not switch approvals off
+            raise UsageError(f"approval= of {self.name} returned None. Return True or False")
+        return bool(needed)
+
+    async def narrow(self, facts: list[Fact], call: Call) -> list[Fact]:
+        chosen = self._rests_on
+        if chosen is None:
+            return facts
+        if isinstance(chosen, set):
+            return [fact for fact in facts if fact.source in chosen]
+        ask = self.signature.call_companion
+        return [fact for fact in facts if ask(chosen, call.named, fact=fact)]
+
+    async def accepts(self, call: Call, old: Evidence, new: Evidence) -> bool:
+        if "still_valid" not in self.attached:
+            return False
+        said = await self._ask(self.attached["still_valid"], call, evidence=new, new=new, old=old)
+        return not isinstance(said, str) and bool(said)
+
+    async def _ask(self, companion: Function, call: Call, **extra: Any) -> Any:
+        args, kwargs = self.signature.companion_arguments(companion, call.named, extra)
+        return await threads.call(companion, *args, **kwargs)
+
+
+def _name_clash(name: str, one: str, other: str) -> UsageError:
+    return UsageError(f"Two effects are named {name}: {one} and {other}. Give one a `name=`.")
+
+
+class Compensation(EffectTarget[Any]):
+    """The effect that undoes another. It takes that one's arguments, and its id as the key."""
+
+    undoes: str | None = None
+
+    def __init__(self, forward: EffectTarget[Any], function: Function, **settings: Any) -> None:
+        super().__init__(function, **settings)
+        self._forward, self._own_signature = forward, self.signature
+        self.signature = forward.signature
+        self.signature.check_companion(function, "result")
+
+    @property
+    def returns(self) -> Any:
+        return self._own_signature.returns
+
+    async def key_for(self, step: Step) -> str:
+        recorded = step.log and step.log.effect
+        if recorded and recorded.key:
+            return recorded.key
+        delivery = await self._find(step)
+        if delivery is None or delivery.effect.state not in (*APPLIED, "compensated"):
+            if delivery and delivery.effect.lowers:
+                doubt = step.run.effects.doubt(delivery.effect).reason
+                raise Stop("unknown", doubt.code, f"{self.name} was not sent. {doubt}")
+            message = f"{self._forward.name} was not applied with these arguments."
+            raise Stop("rejected", "nothing_to_undo", f"{message} There is nothing to undo.")
+        return delivery.effect.id
+
+    async def _find(self, step: Step) -> book.Delivery | None:
+        run, forward = step.run, self._forward
+        if self.undoes:
+            return await book.load(run.ledger, self.undoes)
+        call = Call(forward.name, step.call.inputs, run.secrets).digest
+        if (key := await forward.key_for(step)) is not None:
+            holder, _ = await book.holder_of(run.ledger, forward.key_cell(key))
+            return holder if holder and holder.effect.call == call else None
+        made = [each for each in run.effects.now.values() if each.call == call]
+        standing = [each for each in made if each.state in APPLIED or each.lowers] or made
+        return await book.load(run.ledger, standing[-1].id) if standing else None
+
+    async def write(self, step: Step) -> Any:
+        assert step.effect and step.effect.key
+        forward = await book.load(step.run.ledger, step.effect.key)
+        stored = forward and forward.result
+        result = (
+            self._forward.output.reader.read(stored) if stored and not stored.withheld else None
+        )
+        return await self._ask(self.function, step.call, result=result)
+
+    async def applied(self, step: Step, effect: Effect) -> None:
+        assert effect.key
+        while (undone := await book.load(step.run.ledger, effect.key)) and undone.takes("undo"):
+            await step.run.effects.move(undone, "undo")
+
+
+class EffectFunction(Protocol[P, R_co]):
+    """What `@effect` returns: the function, with decorators for its companions."""
+
+    __name__: str
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+    def read_back(self, function: F, /) -> F:
+        """Declare how to find the write. It returns the result, or None if it is not there."""
+
+    def still_valid(self, function: F, /) -> F:
+        """Declare whether the write should still go, given changed `evidence`."""
+
+    @overload
+    def compensate(self, function: Callable[..., T], /) -> EffectFunction[P, T]: ...
+    @overload
+    def compensate(
+        self, /, **settings: Any
+    ) -> Callable[[Callable[..., T]], EffectFunction[P, T]]: ...
+    def compensate(self, function: Any = None, /, **settings: Any) -> Any:
+        """Declare the effect that undoes this one. It may also take the `result`."""
+
+
+@overload
+def effect(function: Callable[P, T], /) -> EffectFunction[P, T]: ...
+@overload
+def effect(
+    *,
+    name: str | None = None,
+    key: Function | None = None,
+    approval: bool | Function = False,
+    approval_ttl: Duration = DEFAULT_APPROVAL_TTL_S,
+    settle: Duration = DEFAULT_SETTLE_S,
+    idempotent: bool = False,
+    contained: bool = False,
+    not_applied: type[Exception] | Iterable[type[Exception]] = (),
+    rests_on: Iterable[Any] | Function | None = None,
+    timeout: Duration | None = DEFAULT_TIMEOUT_S,
+    retries: int = 0,
+    context: str | Iterable[str] = (),
+) -> Callable[[Callable[P, T]], EffectFunction[P, T]]: ...
+def effect(function: Any = None, /, **settings: Any) -> Any:
+    """Make a function an effect: a write that is recorded before it is made, and made once."""
+    return EffectTarget.decorate(function, settings)

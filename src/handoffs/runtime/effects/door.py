@@ -1,0 +1,231 @@
+"""The one way by which a write leaves: approval, slot, recheck, `sent`, and only then the call."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from handoffs.core.effects import APPLIED, UNWRITTEN, Effect, Event
+from handoffs.core.errors import Unrecordable
+from handoffs.core.outcomes import Cause, Stop
+from handoffs.core.payloads import digest, preview
+from handoffs.runtime.effects import book, guards
+from handoffs.runtime.effects.approving import Approving
+from handoffs.runtime.effects.book import Delivery, Sender
+from handoffs.runtime.effects.divergence import wait_for_replay
+from handoffs.runtime.effects.recheck import Recheck
+from handoffs.runtime.effects.sending import Sending
+from handoffs.runtime.effects.settling import Settling
+from handoffs.runtime.results import Verdict, accept
+from handoffs.runtime.steps import Step
+
+if TYPE_CHECKING:
+    from handoffs.runtime.effects.declaring import EffectTarget
+
+MAX_SENDS = 3  # by itself; a person, or a caller that tries again, may always send once more
+_RESEND_PAUSE_S = 0.05
+_LONGEST_RESEND_PAUSE_S = 30.0
+_ACTION_CHARS = 200
+
+
+class Door:
+    """One step's way to its effect, whether that is a new one or one that it repeats."""
+
+    def __init__(self, step: Step, target: EffectTarget[Any], key: str | None) -> None:
+        self._step, self._target, self._run = step, target, step.run
+        run = step.run
+        self._own = Effect(
+            id=digest(run.ledger.store.key + f"{run.id} {step.id}".encode(), 12),
+            name=target.name,
+            action=f"{target.name}({preview(step.call.plain, _ACTION_CHARS)})",
+            state="proposed",
+            run=run.id,
+            step=step.id,
+            at=run.clock.datetime(),
+            call=step.call.digest,
+            key=key,
+            contained=target.contained,
+        )
+        self._key = None if key is None else target.key_cell(key)
+        self._key_version = 0
+        self._sendings: list[Sending] = []
+        recorded = step.log and step.log.effect
+        self._id = (
+            recorded.id
+            if recorded
+            else (key is None and guards.repeated_write(step)) or self._own.id
+        )
+        self._is_new = not recorded and self._id == self._own.id
+        self._stand_for(run.effects.now.get(self._id, self._own))
+        self._recheck = Recheck(step, target)
+
+    async def go(self) -> Verdict:
+        delivery: Delivery | None = None
+        while True:
+            delivery = delivery or await self._load()
+            state = delivery.effect.state
+            if state in UNWRITTEN:
+                delivery = await self._send_anew(delivery)
+            elif state == "sent":
+                delivery = await self._settling().wait_for_sender(delivery)
+            elif state == "unknown" and self._may_resend(delivery):
+                delivery = await self._resend(delivery)
+            elif (delivery := await self._settling().settle(delivery)) is None:
+                continue
+            elif delivery.effect.state == "not_applied":
+                if delivery.sends >= MAX_SENDS:
+                    raise self._not_applied(delivery)
+                delivery = None
+            else:
+                return await self._verdict(delivery)
+
+    def _settling(self) -> Settling:
+        return Settling(self._run, self._id, self._target, self._step.call)
+
+    async def _load(self) -> Delivery:
+        """The effect that this call stands for now. For a free key, that is its own."""
+        ledger = self._run.ledger
+        is_new, self._is_new = self._is_new, False
+        delivery = None if is_new else await book.load(ledger, self._id)
+        if self._key and (delivery is None or delivery.effect.state in UNWRITTEN):
+            holder, self._key_version = await book.holder_of(ledger, self._key)
+            if holder and holder.effect.state != "compensated":
+                if holder.effect.call == self._own.call:
+                    delivery = holder
+                elif holder.effect.state not in UNWRITTEN:
+                    raise self._conflict(holder.effect)
+        delivery = delivery or Delivery(msgspec.structs.replace(self._own, id=self._id))
+        self._stand_for(delivery.effect)
+        return delivery
+
+    def _stand_for(self, effect: Effect) -> None:
+        step, effects = self._step, self._run.effects
+        self._id = effect.id
+        is_ours = effect.state in UNWRITTEN or (effect.run, effect.step) == (self._run.id, step.id)
+        step.effect = msgspec.structs.replace(effect, reused=not is_ours)
+        step.stand_for(effect.id)
+        effects.learn(effect)
+        effects.steps[effect.id] = step.id
+        effects.calls[effect.id] = self._target, step.call
+        if not is_ours:
+            step.announce()
+            effects.note(step.id, effect)
+
+    def _conflict(self, holder: Effect) -> Stop:
+        return Stop(
+            "rejected",
+            "conflict",
+            f"{self._own.action} was not sent: run {holder.run} used the key {holder.key} for "
+            f"{holder.action}. Use the same arguments, or another key.",
+        )
+
+    def _not_applied(self, delivery: Delivery) -> Stop:
+        message = (
+            f"{self._own.action} was not applied. {delivery.problem}. It is safe to try again."
+        )
+        return Stop("failed", "not_applied", message, self._retry_after)
+
+    @property
+    def _retry_after(self) -> float | None:
+        return self._sendings[-1].retry_after if self._sendings else None
+
+    async def _send_anew(self, delivery: Delivery) -> Delivery | None:
+        """Take it through the door. None: something changed on the way, so look again."""
+        step = self._step
+        if not delivery.sends:
+            await wait_for_replay(step, self._own.action)
+        approving = Approving(step, self._target, self._recheck)
+        if not await approving.first(delivery):
+            return None
+        if not approving.still_holds() and not approving.has_seen_changes:
+            return None
+        async with self._target.slot(step):
+            changes = await self._recheck.changes()
+            if not changes and not approving.has_seen_changes:
+                return await self._send_approved(delivery, approving)
+        if not await approving.once_more(delivery, changes):
+            return None
+        async with self._target.slot(step):
+            return await self._send_approved(delivery, approving)
+
+    async def _send_approved(self, delivery: Delivery, approving: Approving) -> Delivery | None:
+        if not approving.still_holds():
+            return None
+        effect = msgspec.structs.replace(self._own, id=self._id, version=delivery.effect.version)
+        effect = effect.after("approve") if approving.given else effect
+        by = approving.given[-1].by if approving.given else None
+        fresh = Delivery(effect, delivery.sends)
+        return await self._send(fresh, "send", approving, by=by, waives=approving.waived)
+
+    def _may_resend(self, delivery: Delivery) -> bool:
+        pause_s = self._retry_after or 0
+        unanswered = delivery.result is None and pause_s <= _LONGEST_RESEND_PAUSE_S
+        return self._target.idempotent and unanswered and len(self._sendings) < MAX_SENDS
+
+    async def _resend(self, delivery: Delivery) -> Delivery | None:
+        await self._run.clock.sleep(self._retry_after or _RESEND_PAUSE_S * len(self._sendings))
+        async with self._target.slot(self._step):
+            sender = {"run": self._run.id, "step": self._step.id, "at": self._run.clock.datetime()}
+            return await self._send(delivery, "resend", None, unprovable=True, **sender)
+
+    async def _send(
+        self, delivery: Delivery, event: Event, approving: Approving | None, **changes: Any
+    ) -> Delivery | None:
+        step, run = self._step, self._run
+        owner = run.host.owner
+        changes = {"at": run.clock.datetime(), "stopped": False} | changes
+        sender = Sender(owner.id, owner.processes.this(), run.fence)
+        sent = delivery.after(event, sends=delivery.sends + 1, sender=sender, **changes)
+        used = [run.inbox.change(item.id, "used") for item in approving.given] if approving else []
+        puts = [put for _, put in used]
+        if self._key and event == "send":
+            puts.append(book.claim(self._key, sent.effect, self._key_version))
+        step.announce()
+        step.effect = msgspec.structs.replace(sent.effect, reused=False)
+        sending = Sending(step, self._target, sent, [record for record, _ in used], puts)
+        await sending.over.wait()
+        if not sending.passed:
+            await run.take_in_news()
+            return None
+        self._sendings.append(sending)
+        if sending.recorded and sending.recorded.effect.state == "not_applied":
+            raise self._not_applied(sending.recorded)
+        if sending.timed_out and not sending.recorded:
+            return await run.effects.move(sent, "lose", problem=sending.timeout_problem)
+        return sending.recorded
+
+    async def _verdict(self, delivery: Delivery) -> Verdict:
+        step, target, effect = self._step, self._target, delivery.effect
+        if effect.state not in (*APPLIED, "compensated"):
+            doubt = self._run.effects.doubt(effect)
+            message = f"{delivery.problem or 'No reply came'}. {doubt.reason.message}"
+            reason = msgspec.structs.replace(doubt.reason, message=message)
+            return Verdict(causes=[Cause("unknown", reason)])
+        await target.applied(step, effect)
+        value = await self._result(delivery)
+        if delivery.result_from == "reply":
+            return await target.review(step, value)
+        # A read-back or a person vouches for the write, whatever they give as its result.
+        for given in (value, None):
+            try:
+                accept(step, given, Verdict())
+                return await target.review(step, given)
+            except (ValueError, Unrecordable):
+                continue
+        return Verdict(value, delivery.result)
+
+    async def _result(self, delivery: Delivery) -> Any:
+        try:
+            if delivery.result is None:
+                raise Unrecordable(delivery.problem)
+            if delivery.result.withheld:
+                for sending in self._sendings:
+                    if sending.recorded and sending.recorded.result == delivery.result:
+                        return sending.reply
+                if self._target.reads_back and await (settling := self._settling()).look(delivery):
+                    return settling.found
+            return self._target.output.reader.read(delivery.result)
+        except Unrecordable as error:
+            message = f"{self._own.action} was applied, but its result is lost: {error}"
+            raise Stop("failed", "result_lost", f"{message} Do not repeat it.") from None

@@ -1,0 +1,139 @@
+"""The guards for effects with no key: which earlier write a call repeats, and which hold it up."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from handoffs.core.effects import APPLIED, IN_DOUBT, UNWRITTEN, Effect
+
+if TYPE_CHECKING:
+    from handoffs.core.outcomes import Outcome
+    from handoffs.runtime.steps import Step
+
+
+class Loose(msgspec.Struct):
+    """A write that its parent cannot be sure is accounted for, and the child that made it."""
+
+    effect: str
+    tick: int
+    path: str
+    first_attempt: str
+    call: str
+    worker: str
+    task: str | None
+    orphaned: bool  # made by a handoff that did not complete
+
+
+def note_outcome(child: Step, outcome: Outcome[object]) -> None:
+    """Update what a parent has loose, once a child that lists effects has ended."""
+    assert child.caller
+    loose, completed = child.caller.step.tally.loose, outcome.status == "completed"
+    is_direct = child.target.kind == "effect"
+    for effect in outcome.effects:
+        child.stand_for(effect.id)
+        if effect.key is not None or effect.state in UNWRITTEN:
+            continue
+        same_name = loose.setdefault(effect.name, {})
+        if completed:
+            for id in effect.waives:
+                same_name.pop(id, None)
+        if (completed and effect.state not in IN_DOUBT) or (
+            effect.contained and (completed or is_direct)
+        ):
+            same_name.pop(effect.id, None)
+        elif effect.id not in same_name or not is_direct:
+            same_name[effect.id] = Loose(
+                effect.id,
+                same_name[effect.id].tick if effect.id in same_name else child.run.next_tick(),
+                child.caller.path,
+                child.first_attempt,
+                child.call.digest,
+                child.target.name,
+                child.target.task,
+                orphaned=not completed and not is_direct,
+            )
+
+
+class _Earlier(msgspec.Struct):
+    effect: Effect
+    loose: Loose
+    same_job: bool
+
+
+def _earlier(step: Step) -> Iterator[_Earlier]:
+    """The loose writes of this effect that came before this call, and that it has not redone."""
+    lineage = list(step.lineage())
+    for depth, (child, parent) in enumerate(itertools.pairwise(lineage)):
+        for loose in parent.tally.loose.get(step.target.name, {}).values():
+            if loose.effect in child.effect_ids or not _follows(child, loose):
+                continue
+            # A model words things anew, so below one no name or task tells jobs apart.
+            same_job = any(each.target.is_model for each in lineage[depth + 1 :])
+            if not same_job:
+                tasks = (loose.task, child.target.task)
+                if tasks[0] != tasks[1] and None not in tasks:
+                    continue
+                same_job = child is step or loose.worker == child.target.name
+            yield _Earlier(step.run.effects.now[loose.effect], loose, same_job)
+
+
+def _follows(child: Step, loose: Loose) -> bool:
+    """Whether a child was begun after a write had ended, and not as its concurrent sibling."""
+    if loose.first_attempt == child.first_attempt:
+        return True
+    since, branch = child.since, child.caller
+    named_alike = loose.task is not None and loose.task == child.target.task
+    if not named_alike and loose.call != child.call.digest:
+        while branch and branch.forked_from and not loose.path.startswith(branch.path):
+            since, branch = branch.tick, branch.forked_from
+    return loose.tick < since
+
+
+def repeated_write(step: Step) -> str | None:
+    """The id of the earlier effect that this call is, if it is one."""
+    for earlier in _earlier(step):
+        effect = earlier.effect
+        is_same = effect.call == step.call.digest and effect.state != "compensated"
+        if is_same and (earlier.same_job or effect.state in IN_DOUBT):
+            return effect.id
+    last = next(_model_writes(step), None)
+    if last and last.call == step.call.digest and not last.contained:
+        return last.id
+    return None
+
+
+def holds(step: Step, id: str) -> dict[str, str]:
+    """The earlier effects because of which a person must look first, each with the reason."""
+    found = {}
+    for earlier in _earlier(step):
+        effect = earlier.effect
+        if not earlier.same_job or effect.call == step.call.digest:
+            continue
+        if effect.state in IN_DOUBT:
+            found[effect.id] = f"The earlier {effect.action} may or may not have happened."
+        elif earlier.loose.orphaned and effect.state in APPLIED:
+            found[effect.id] = (
+                f"{earlier.loose.worker} already made {effect.action} in a handoff that did not "
+                "complete. If these are different jobs, name them with `hf.options(task=)`."
+            )
+    for effect in _model_writes(step):
+        if effect.call == step.call.digest and effect.id != id:
+            found[effect.id] = "The model has already made this same call, and asks for it again."
+    return found
+
+
+def _model_writes(step: Step) -> Iterator[Effect]:
+    """What the calling model has written or is about to write, latest first."""
+    if step.parent and step.parent.target.is_model:
+        for other in reversed(step.parent.tally.writes):
+            listed = other.effect or (other.log and other.log.effect)
+            if listed and other.tick < step.tick:
+                effect = step.run.effects.now[listed.id]
+                if effect.state != "compensated" and not (
+                    other.closed and effect.state in UNWRITTEN
+                ):
+                    yield effect

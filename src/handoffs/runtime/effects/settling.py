@@ -1,0 +1,195 @@
+"""Finding out what became of an effect: from its sender, from a read-back, or from a person."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from typing import TYPE_CHECKING, Any
+
+from handoffs.core.effects import IN_DOUBT
+from handoffs.core.errors import Unrecordable
+from handoffs.core.inbox import InboxItem
+from handoffs.core.packing import Packed
+from handoffs.core.payloads import Payload, digest, encode
+from handoffs.runtime.clock import Countdown
+from handoffs.runtime.effects import book
+from handoffs.runtime.effects.book import Delivery
+from handoffs.runtime.effects.sending import companion_task
+from handoffs.runtime.faults import describe
+
+if TYPE_CHECKING:
+    from handoffs.runtime.effects.declaring import EffectTarget
+    from handoffs.runtime.runs import Run
+    from handoffs.runtime.targets import Call
+
+DEFAULT_TIMEOUT_S = 300.0
+_FIRST_PAUSE_S = 0.02
+_LONGEST_PAUSE_S = 5.0
+_LONGEST_POLL_S = 0.25
+
+
+class Settling:
+    """Without the effect's `target` and `call`, only its sender or a person can settle it."""
+
+    def __init__(self, run: Run, id: str, target: Any, call: Call | None) -> None:
+        self._run, self._id, self._call = run, id, call
+        self._target: EffectTarget[Any] | None = target
+        self._timeout_s = (target.timeout if target else None) or DEFAULT_TIMEOUT_S
+        self._problem = ""
+        self.found: Any = None
+
+    async def settle(self, delivery: Delivery | None = None) -> Delivery | None:
+        """The effect once no more can be learned here. If it is unknown, it is in the inbox."""
+        while True:
+            delivery = delivery or await self._load()
+            if delivery is None:
+                return None
+            state = delivery.effect.state
+            if state == "sent":
+                delivery = await self.wait_for_sender(delivery)
+            elif state in ("unknown", "submitted") and self._target and self._target.reads_back:
+                delivery = await self._read_back(delivery)
+                if delivery and delivery.effect.state == "unknown":
+                    return await self.hand_to_person()
+            else:
+                return await self.hand_to_person() if state == "unknown" else delivery
+
+    async def _load(self) -> Delivery | None:
+        delivery = await book.load(self._run.ledger, self._id)
+        if delivery:
+            self._run.effects.learn(delivery.effect)
+        return delivery
+
+    async def wait_for_sender(self, delivery: Delivery) -> Delivery | None:
+        """Give a sender that is still at work the rest of its time. None: read it again."""
+        clock = self._run.clock
+        left_s = self._timeout_s - max(0.0, clock.now() - delivery.effect.at.timestamp())
+        pause_s = _FIRST_PAUSE_S
+        while left_s > 0 and await self._is_attended(delivery):
+            await clock.sleep(pause_s)
+            left_s, pause_s = left_s - pause_s, min(pause_s * 2, _LONGEST_POLL_S)
+            if await self._load() != delivery:
+                return None
+        stopped = self._has_stopped(delivery)
+        problem = "Its sender stopped before it recorded a reply" if stopped else "No reply came"
+        return await self._run.effects.move(delivery, "lose", stopped=stopped, problem=problem)
+
+    async def _is_attended(self, delivery: Delivery) -> bool:
+        host, sender = self._run.host, delivery.sender
+        assert sender
+        if sender.owner == host.owner.id:
+            return self._id in host.sending
+        return await host.owner.is_present(sender.owner)
+
+    def _has_stopped(self, delivery: Delivery) -> bool:
+        """An expired lease is no proof: a paused process may wake and write."""
+        host, sender = self._run.host, delivery.sender
+        assert sender
+        if delivery.effect.stopped:
+            return True
+        if sender.owner == host.owner.id:
+            return self._id not in host.sending
+        return host.owner.processes.is_dead(sender.process)
+
+    async def _read_back(self, delivery: Delivery) -> Delivery | None:
+        """Look until it is found or `settle` is over. None: it changed, so read it again.
+
+        The wait is counted on timers, from when this process learned that the sender had stopped.
+        A clock that jumps, or differs between machines, cannot shorten it.
+        """
+        assert self._target
+        effects, is_submitted = self._run.effects, delivery.effect.state == "submitted"
+        stopped = self._has_stopped(delivery)
+        provable = stopped and not delivery.unprovable
+        left_s = self._target.settle if is_submitted or provable or not delivery.items else 0.0
+        pause_s = _FIRST_PAUSE_S
+        while True:
+            found = await self.look(delivery)
+            if found is not None:
+                if delivery.result:
+                    return await effects.move(delivery, "find")
+                return await effects.move(delivery, "find", result=found, result_from="read_back")
+            if left_s <= 0:
+                break
+            await self._run.clock.sleep(pause_s := min(pause_s, left_s))
+            left_s, pause_s = left_s - pause_s, min(pause_s * 2, _LONGEST_PAUSE_S)
+            if await self._load() != delivery or self._has_stopped(delivery) != stopped:
+                return None
+        if is_submitted:
+            problem = self._problem or "It replied, but its read-back does not find it"
+            return await effects.move(delivery, "miss", problem=problem)
+        if provable and not self._problem:
+            return await effects.move(delivery, "rule_out", by=None)
+        return delivery
+
+    async def look(self, delivery: Delivery) -> Payload | None:
+        """One read-back: what it found. If it could not tell, `_problem` says why."""
+        assert self._target and self._call
+        run, self._problem = self._run, ""
+        task = companion_task(run, delivery.effect, self._target.look(self._call))
+        done = asyncio.Event()
+        task.add_done_callback(lambda _: done.set())
+        countdown = Countdown(run.clock, self._timeout_s, done.set)
+        try:
+            await done.wait()
+            if not task.done() or task.cancelled():
+                raise TimeoutError(f"no answer within {self._timeout_s:g} s")
+            self.found = found = task.result()
+            if found is None or found is False:
+                return None
+            try:
+                packed = Packed(found, run.secrets)
+            except Unrecordable:  # such as a database's own row: it is there all the same
+                return delivery.result or Packed(None, run.secrets).payload
+            replied = delivery.result and delivery.result.plain() == packed.plain
+            if not packed.plain and not replied:
+                raise ValueError(f"{found!r} could mean either. Return None if it is not there")
+            return packed.payload
+        except Exception as error:
+            self._problem = f"Its read-back could not tell ({describe(error, run.secrets)})"
+            return None
+        finally:
+            countdown.pause()
+            task.cancel()
+            run.host.watch(task)
+
+    async def hand_to_person(self) -> Delivery | None:
+        """Put it in the inbox, in the same write that marks it, so that a late reply finds it."""
+        run = self._run
+        while (delivery := await self._load()) and delivery.effect.state in IN_DOUBT:
+            item = self._item(delivery)
+            run.effects.handed_over.add(self._id)
+            if item.id in delivery.items or not delivery.effect.lowers:
+                run.inbox.notify(item.id)
+                break
+            marked = delivery.after("lose", items=(*delivery.items, item.id))
+            if await run.inbox.post(item, marked.put()):
+                run.effects.note(item.step, marked.effect)
+                return marked
+        return delivery
+
+    def _item(self, delivery: Delivery) -> InboxItem:
+        run, effect = self._run, delivery.effect
+        # The sender's run gets the effect's own id, which is the one that messages name.
+        material = encode([effect.id, run.id, delivery.sends])
+        id = effect.id if run.id == effect.run else digest(material, 6)
+        schema = None
+        if self._target:
+            with contextlib.suppress(Exception):  # a result that a person could not type anyway
+                schema = self._target.output.schema()
+        problems = [each for each in (delivery.problem, self._problem) if each]
+        text = ". ".join(
+            [f"{effect.action} may or may not have happened", *dict.fromkeys(problems)]
+        )
+        return InboxItem(
+            id=id,
+            kind="unknown",
+            run=run.id,
+            step=run.effects.steps.get(effect.id, effect.step),
+            text=f"{text}.",
+            asked_at=run.clock.datetime(),
+            effect=effect.id,
+            action=effect.name,
+            arguments=self._call.plain if self._call else None,
+            schema=schema,
+        )

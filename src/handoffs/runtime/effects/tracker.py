@@ -1,0 +1,100 @@
+"""What one run knows of its effects now, which may be more than its outcomes say."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from handoffs.core.effects import IN_DOUBT, Effect, Event
+from handoffs.core.errors import UsageError
+from handoffs.core.outcomes import Cause, cause
+from handoffs.ledger.records import Moved
+from handoffs.runtime.effects import book
+from handoffs.runtime.effects.book import Delivery
+from handoffs.runtime.effects.settling import Settling
+from handoffs.runtime.recall import recall
+
+if TYPE_CHECKING:
+    from handoffs.runtime.runs import Run
+    from handoffs.runtime.targets import Call, Target
+
+_CAUSES_KEPT = 20
+
+
+class RunEffects:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.now = run.history.effects
+        self.learn = run.history.learn
+        self.handed_over: set[str] = set()  # to a person, by this execution
+        self.steps = run.history.effect_steps  # for each effect, the last step here to want it
+        self.calls: dict[str, tuple[Target[Any], Call]] = {}  # by effect, to read back or undo
+
+    def note(self, step: str, effect: Effect) -> None:
+        """Record that a step stands for this effect, and its state."""
+        self.learn(effect)
+        self.steps[effect.id] = step
+        self._run.append(Moved(step, effect))
+
+    def present(self, listed: Effect) -> Effect:
+        """An effect from an outcome, in the state that it has now."""
+        now = self.now.get(listed.id, listed)
+        state = "unknown" if now.state == "sent" else now.state
+        return msgspec.structs.replace(now, state=state, reused=listed.reused)
+
+    def doubts(self, effects: Iterable[Effect], known: Sequence[Cause]) -> list[Cause]:
+        """A cause for each effect in doubt that the `known` causes do not speak of."""
+        doubts = [self.doubt(effect) for effect in effects if effect.lowers][:_CAUSES_KEPT]
+        said = " ".join(each.reason.message for each in known if each.status == "unknown")
+        return [each for each in doubts if each.reason.message not in said]
+
+    def doubt(self, effect: Effect) -> Cause:
+        message = f"{effect.action} may or may not have happened. Do not repeat it"
+        if effect.contained:
+            return cause("unknown", "effect_unknown", f"{message} before you look at what it did.")
+        command = f"handoffs resolve {effect.id}"
+        message += f": find out, then run `{command} --applied` or `{command} --not-applied`."
+        return cause("unknown", "effect_unknown", message)
+
+    async def move(self, delivery: Delivery, event: Event, **changes: Any) -> Delivery | None:
+        """Change an effect under the run's fence. None if someone else changed it first."""
+        moved = delivery.after(event, **changes)
+        step = self.steps.get(moved.effect.id, moved.effect.step)
+        if not await self._run.commit([Moved(step, moved.effect)], [moved.put()]):
+            return None
+        self.learn(moved.effect)
+        await self._run.host.desk.close_items(moved)
+        return moved
+
+    async def refresh(self) -> None:
+        """Read again each effect in doubt."""
+        for effect in [each for each in self.now.values() if each.state in IN_DOUBT]:
+            delivery = await book.load(self._run.ledger, effect.id)
+            if delivery and delivery.effect.version > self.now[effect.id].version:
+                self.note(self.steps[effect.id], delivery.effect)
+
+    async def settle_loose_ends(self, patiently: bool) -> None:
+        """Settle what the run has moved on from, or else put it in the inbox."""
+        if not any(effect.lowers for effect in self.now.values()):
+            return
+        await self._run.commit([])  # so that a `sent` on its way to the disk has got there
+        ends = []
+        for effect in self.now.values():
+            if not effect.lowers or (patiently and effect.id in self.handed_over):
+                continue
+            target, call = None, None
+            with contextlib.suppress(UsageError):
+                target, call = self.call_of(effect)
+            settling = Settling(self._run, effect.id, target, call)
+            ends.append(settling.settle() if patiently else settling.hand_to_person())
+        await asyncio.gather(*ends)
+
+    def call_of(self, effect: Effect) -> tuple[Target[Any], Call]:
+        """The effect's function and arguments, even if its step was replayed or never reached."""
+        if effect.id in self.calls:
+            return self.calls[effect.id]
+        return recall(self._run, self._run.history.steps[self.steps[effect.id]].start)
