@@ -222,3 +222,12 @@ async def test_a_task_that_a_step_left_behind_does_not_outlive_it():
     await handed_off(untidy)
     await asyncio.wait(tasks)
     assert tasks[0].cancelled()
+
+
+async def test_endless_delegation_is_stopped():
+    @hf.worker
+    async def delegate(depth):
+        return await delegate(depth + 1)
+
+    outcome = await hf.run(delegate, 0)
+    assert (outcome.status, "over 100 steps deep" in outcome.reason.message) == ("failed", True)

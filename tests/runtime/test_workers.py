@@ -293,3 +293,11 @@ async def test_a_def_source_that_async_code_forgot_to_await_is_named():
         return 1
 
     assert "without `await`" in (await handed_off(forgetful)).reason.message
+
+
+async def test_a_swallowed_reply_of_the_wrong_type_is_a_read_that_was_not_carried_out():
+    @hf.source
+    async def garbled() -> int:
+        return "<html>Bad gateway</html>"
+
+    assert (await handed_off(swallowing(healthy, garbled))).missing == ("garbled()",)
