@@ -156,7 +156,7 @@ class Agent(Worker[T]):
         only_answers = not self._offered and not self._form.is_text
         repairs, constrained = self.repairs, only_answers
         while talk.turn < self.max_turns:
-            reply = await talk.reply(self._parameters(step, model, constrained), constrained)
+            reply = await talk.reply(self._parameters(step, constrained))
             was_constrained, constrained = constrained, only_answers
             has_turns = talk.turn < self.max_turns
             answer = _answer_in(reply)
@@ -172,7 +172,7 @@ class Agent(Worker[T]):
                 result = self._misfit(step, error)
                 constrained = not self._form.is_text and not self._lacks_evidence(step)
                 if constrained and has_turns and is_prose(error) and not was_constrained:
-                    _send_back(talk, reply, "Now give that answer as JSON.")
+                    _send_back(talk, reply, f"Now give that answer by calling {ANSWER_TOOL}.")
                     continue
             judged = await self._judge(step, talk.turn, result, repairs > 0 and has_turns)
             if isinstance(judged, Verdict):
@@ -186,13 +186,14 @@ class Agent(Worker[T]):
         )
         raise Stop("failed", "out_of_turns", message)
 
-    def _parameters(self, step: Step, model: Model, constrained: bool) -> ModelRequestParameters:
+    def _parameters(self, step: Step, constrained: bool) -> ModelRequestParameters:
         """A small model that sees the answer's form before any reading invents the data."""
         parameters = ModelRequestParameters(function_tools=self._definitions)
-        if constrained and _has_native_output(model):
-            parameters.output_mode, parameters.output_object = "native", self._form.as_object
-        elif not self._form.is_text and not self._lacks_evidence(step):
-            parameters.output_mode, parameters.output_tools = "tool", [self._form.as_tool]
+        if not self._form.is_text and not self._lacks_evidence(step):
+            # Not every provider takes tools and a native schema in one request.
+            parameters.output_mode = "tool" if self._definitions else "auto"
+            parameters.output_tools = [self._form.as_tool]
+            parameters.output_object = self._form.as_object
             parameters.allow_text_output = not constrained
         return parameters
 
@@ -255,10 +256,3 @@ def _send_back(talk: Conversation, reply: ModelResponse, text: str) -> None:
         talk.give_result(reply.tool_calls[0], text)
     else:
         talk.say(text)
-
-
-def _has_native_output(model: Model) -> bool:
-    try:
-        return bool(model.profile.get("supports_json_schema_output"))
-    except NotImplementedError:  # a `FallbackModel` has no one profile
-        return False

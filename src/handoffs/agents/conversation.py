@@ -52,13 +52,13 @@ class Conversation:
         self._unsent.append(ToolReturnPart(call.tool_name, text, call.tool_call_id))
         self._chain(text)
 
-    async def reply(self, parameters: ModelRequestParameters, must_answer: bool) -> ModelResponse:
+    async def reply(self, parameters: ModelRequestParameters) -> ModelResponse:
         self._messages.append(ModelRequest(self._unsent, instructions=self._instructions))
         self._unsent = []
         self.turn += 1
         settings = dict(self._settings)
-        if must_answer and parameters.function_tools:
-            settings["tool_choice"] = "none"
+        if parameters.function_tools and not parameters.allow_text_output:
+            settings["tool_choice"] = "none"  # to Pydantic AI, none but the answer's
         response = await recorded_request(
             self._branch,
             self.model,

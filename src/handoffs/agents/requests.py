@@ -10,11 +10,12 @@ from pydantic import TypeAdapter
 from pydantic_ai import exceptions as errors
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model
+from pydantic_ai.models.fallback import FallbackModel
 
 from handoffs.core.outcomes import Status, Stop, Usage
 from handoffs.runtime.branches import Branch
 from handoffs.runtime.durable import ModelCall
-from handoffs.runtime.faults import retry_after
+from handoffs.runtime.faults import http_status, retry_after
 from handoffs.runtime.steps import Step
 
 _RESPONSE = TypeAdapter(ModelResponse)
@@ -47,6 +48,11 @@ _FAILURES: tuple[tuple[Any, Status, str, str, str], ...] = (
     (errors.UserError, "failed", "wrong_use", "cannot do this", "Change the model or the agent."),
     (Exception, "failed", "model_error", "failed", "Fix the cause, or try again later."),
 )
+_HTTP_KINDS: dict[int, type[Exception]] = {
+    408: errors.ModelTimeoutError,
+    429: errors.ModelRateLimitError,
+    504: errors.ModelTimeoutError,
+}
 
 _unpriced: set[tuple[str | None, ...]] = set()
 
@@ -68,6 +74,9 @@ async def recorded_request(
         step.usage = Usage(model_calls=1)
         try:
             response = await send()
+        except errors.FallbackExceptionGroup as group:
+            failures = [_failure(error, model, step) for error in group.exceptions]
+            raise ExceptionGroup("Every model failed.", failures) from None
         except (errors.AgentRunError, errors.UserError) as error:
             raise _failure(error, model, step) from None
         step.usage = usage_of(response)
@@ -117,10 +126,12 @@ def _require_whole(response: ModelResponse, name: str) -> None:
 
 
 def _failure(error: Exception, model: Model, step: Step) -> Stop:
-    _, status, code, what, then = next(row for row in _FAILURES if isinstance(error, row[0]))
+    kind = type(error)
+    if kind is errors.ModelHTTPError and (http := http_status(error) or 0):  # left unsorted
+        kind = _HTTP_KINDS.get(http, errors.ModelServerError if http >= 500 else kind)
+    _, status, code, what, then = next(row for row in _FAILURES if issubclass(kind, row[0]))
     detail = str(error)
-    key = getattr(getattr(model, "client", None), "api_key", None)
-    if isinstance(key, str) and len(key) >= _SHORTEST_KEY:  # some servers repeat a key they refuse
+    for key in _keys_of(model):  # some servers repeat the key that they refuse
         detail = detail.replace(key, "<secret>")
     detail = step.run.secrets.scrub(detail)[:_DETAIL_CHARS].rstrip(".")
     now = step.run.clock.now()
@@ -128,3 +139,11 @@ def _failure(error: Exception, model: Model, step: Step) -> Stop:
         at = datetime.fromtimestamp(now + min(wait_s, 1e9), UTC)
         then = f"Try again in {wait_s:g} s, at {at:%H:%M:%S} UTC."
     return Stop(status, code, f"The model {model.model_name} {what} ({detail}). {then}", wait_s)
+
+
+def _keys_of(model: Model) -> list[str]:
+    if isinstance(model, FallbackModel):
+        return [key for each in model.models for key in _keys_of(each)]
+    client = getattr(model, "client", None)
+    key = getattr(getattr(client, "_api_client", client), "api_key", None)  # Google's is inside
+    return [key] if isinstance(key, str) and len(key) >= _SHORTEST_KEY else []
