@@ -5,7 +5,7 @@ VENV ?= .venv
 BENCH_VENV ?= .venv-bench
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench real-model
 
 demo: $(VENV)/.has-core
 	@$(BIN)/python examples/triage.py examples/checkout.log --faulty
@@ -21,6 +21,10 @@ lint: $(VENV)/.has-dev
 
 bench: $(BENCH_VENV)/.has-peers
 	$(BENCH_VENV)/bin/python -m benchmarks.timing $(ARGS)
+
+# make real-model ARGS='--base-url http://127.0.0.1:8080/v1 --model NAME'
+real-model: $(VENV)/.has-dev
+	$(BIN)/python -m benchmarks.real_model $(ARGS)
 
 $(VENV)/.has-core: pyproject.toml constraints.txt
 	$(call install,-e .,handoffs)
