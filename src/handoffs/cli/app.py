@@ -6,20 +6,24 @@ import asyncio
 import inspect
 import io
 import os
+import re
 import signal
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Group, Parameter, UnknownOptionError
 
-from handoffs.cli import commands
+from handoffs.cli import commands, deciding
+from handoffs.cli.options import COMMON, Common
 from handoffs.cli.session import WRONG_USE, Session
 from handoffs.core.errors import HandoffsError
 
-_GROUPS = {
-    "Run": (commands.run, commands.resume, commands.cancel),
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_GROUPS: dict[str, tuple[Callable[..., object], ...]] = {
+    "Run": (commands.run, commands.resume, commands.cancel, commands.runner),
     "Look": (commands.runs, commands.show, commands.why),
-    "Decide": (commands.inbox, commands.answer),
+    "Decide": (commands.inbox, deciding.answer, deciding.approve, deciding.deny, deciding.resolve),
 }
 
 
@@ -48,6 +52,9 @@ def _app() -> App:
 
 
 def _execute(words: list[str]) -> int:
+    if broken := [word for word in words if _SURROGATE.search(word)]:
+        Session().complain(f"{broken[0]} is not valid text. Give arguments in UTF-8.")
+        return WRONG_USE
     try:
         command, bound, _ = _app().parse_args(words, print_error=False, exit_on_error=False)
     except CycloptsError as error:
@@ -62,8 +69,8 @@ def _execute(words: list[str]) -> int:
         result = command(*bound.args, **bound.kwargs)
         return int((asyncio.run(result) if inspect.iscoroutine(result) else result) or 0)
     except HandoffsError as error:
-        given = (each for each in bound.arguments.values() if isinstance(each, commands.Common))
-        next(given, commands.COMMON).session().complain(str(error))
+        given = (each for each in bound.arguments.values() if isinstance(each, Common))
+        next(given, COMMON).session().complain(str(error))
         return WRONG_USE
 
 

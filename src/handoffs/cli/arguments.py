@@ -50,12 +50,13 @@ class _Argument:
     def help_row(self) -> tuple[str, str, str]:
         name, kind, default = self.parameter.name, self.parameter.kind, self.parameter.default
         option = default_name_transform(name)
-        label = {
+        labels: dict[object, str] = {
             _Kind.POSITIONAL_ONLY: name.upper(),
             _Kind.VAR_POSITIONAL: f"{name.upper()}...",
             _Kind.VAR_KEYWORD: "--ANY-NAME",
             _Kind.KEYWORD_ONLY: f"--{option}",
-        }.get(kind, f"{name.upper()}, --{option}")
+        }
+        label = labels.get(kind, f"{name.upper()}, --{option}")
         try:
             one = self._item if self._is_many else _bare(self._annotation)
             takes = expected(TypeAdapter(one).json_schema()) + ", one or more" * self._is_many
@@ -96,8 +97,8 @@ def _bare(annotation: Any) -> Any:
 def _read(text: str, annotation: Any) -> Any:
     adapter, problems = TypeAdapter(annotation), []
     for meaning in meanings(text):
-        try:
-            return adapter.validate_json(encode(meaning))
+        try:  # strictly if it is a bool, which would otherwise pass for the number 0 or 1
+            return adapter.validate_json(encode(meaning), strict=type(meaning) is bool or None)
         except ValueError as error:
             problems.append(error)
     raise problems[min(1, len(problems) - 1)]

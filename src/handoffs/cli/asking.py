@@ -55,7 +55,7 @@ async def _ask_one(session: Session, runtime: Runtime, item: View) -> bool:
             return False
         if typed.strip():
             try:
-                await kind.decide(runtime, item, typed.strip())
+                await kind.decide(runtime, item["id"], typed.strip())
             except UsageError as error:
                 session.complain(str(error))
             else:

@@ -1,50 +1,20 @@
-"""The commands. Their docstrings are the help pages, and each imports only what it needs."""
+"""The commands that run and look. Their docstrings are the help pages."""
 
 from __future__ import annotations
 
 import asyncio
-import dataclasses
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Annotated, Any, Literal
-
-from cyclopts import Parameter
+from collections.abc import Callable, Iterable
+from typing import Literal
 
 from handoffs.cli import items, reports
 from handoffs.cli.grounds import Grounds
+from handoffs.cli.options import COMMON, Common
 from handoffs.cli.screen import Line
 from handoffs.cli.session import COMPLETED, NOT_COMPLETED, Session, is_orphaned
 from handoffs.core.errors import UsageError
-from handoffs.core.inbox import InboxItem
 from handoffs.core.outcomes import Status
 from handoffs.ledger import views
 from handoffs.ledger.views import View
-from handoffs.runtime.runtime import Runtime
-
-
-@Parameter(name="*")
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Common:
-    json: bool = False
-    "Print one JSON document on stdout."
-
-    ledger: Annotated[str | None, Parameter(metavar="PATH")] = None
-    "The ledger. Without this: HANDOFFS_LEDGER, or else the project's .handoffs folder."
-
-    def session(self) -> Session:
-        return Session(self.ledger, self.json)
-
-
-@Parameter(name="*")
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Deciding(Common):
-    resume: bool = False
-    "Also continue the run."
-
-    by: Annotated[str | None, Parameter(metavar="NAME")] = None
-    "Who decides, for the record. Without this: your user name."
-
-
-COMMON, DECIDING = Common(), Deciding()
 
 
 def run(file: str, /, *args: str, id: str | None = None, common: Common = COMMON) -> int:
@@ -99,11 +69,26 @@ async def cancel(run: str, /, *, by: str | None = None, common: Common = COMMON)
             session.err.say("Waiting for the process that owns the run to stop it.")
         await canceling
         outcome = views.outcome_view(await views.history_of(runtime.host.ledger, run))
-    _report(session, outcome, lambda: reports.outcome_lines(outcome))
+    session.report(outcome, lambda: reports.outcome_lines(outcome))
     if outcome["status"] == "canceled":
         return COMPLETED
     session.err.say("It was not canceled: that outcome stands.")
     return NOT_COMPLETED
+
+
+def runner(*files: str, once: bool = False, common: Common = COMMON) -> int:
+    """Continue answered and orphaned runs, until stopped.
+
+    Parameters
+    ----------
+    files
+        Continue only the flows in these files. Without any, each run's own file is loaded.
+    once
+        Exit when there is nothing left to continue.
+    """
+    from handoffs.cli.runner import serve
+
+    return serve(common.session(), files, once)
 
 
 async def runs(
@@ -150,7 +135,7 @@ async def show(run: str, /, *, all: bool = False, common: Common = COMMON) -> No
         history = await views.history_of(runtime.host.ledger, run)
         folding = None if all or common.json else views.Folding()
         view = views.run_view(row, await is_orphaned(runtime, row), history, folding)
-    _report(session, view, lambda: reports.run_lines(session, view))
+    session.report(view, lambda: reports.run_lines(session, view, all))
 
 
 async def why(id: str, /, *, all: bool = False, common: Common = COMMON) -> None:
@@ -166,7 +151,7 @@ async def why(id: str, /, *, all: bool = False, common: Common = COMMON) -> None
     session = common.session()
     async with session.open() as runtime:
         view = views.grounds_view(*await views.find_step(runtime.host.ledger, id))
-    _report(session, view, lambda: Grounds(view, all).lines())
+    session.report(view, lambda: Grounds(view, all).lines())
 
 
 async def inbox(*, common: Common = COMMON) -> None:
@@ -182,51 +167,9 @@ async def inbox(*, common: Common = COMMON) -> None:
     _list(session, found, lines, "Nothing waits for a person.")
 
 
-def answer(id: str, value: str, /, *, deciding: Deciding = DECIDING) -> int:
-    """Answer a question.
-
-    Parameters
-    ----------
-    id
-        The question's id, from `handoffs inbox`.
-    value
-        Text, a number, yes or no, or JSON: whichever the question expects.
-    """
-    return _decide(id, deciding, lambda rt, item: items.answer(rt, item, value, deciding.by))
-
-
-def _decide(
-    id: str, options: Deciding, decision: Callable[[Runtime, View], Awaitable[InboxItem]]
-) -> int:
-    session = options.session()
-
-    async def record() -> View:
-        async with session.open() as runtime:
-            item, _ = await runtime.host.desk.item(id)
-            return views.item_view(await decision(runtime, views.item_view(item)))
-
-    item = asyncio.run(record())
-    recorded = Line(f"Recorded: {id} is {item['state']} by {item['by']}.")
-    if not options.resume:
-        hint = session.hint("To continue the run", "resume", item["run"])
-        _report(session, item, lambda: [recorded, hint])
-        return COMPLETED
-    from handoffs.cli import driving
-
-    session.err.show([recorded])
-    return driving.drive(session, item["run"], *driving.prepare(session, item["run"]))
-
-
-def _report(session: Session, data: Any, lines: Callable[[], Iterable[Line]]) -> None:
-    if session.json:
-        session.out.json(data)
-    else:
-        session.out.show(lines())
-
-
 def _list(
     session: Session, found: list[View], lines: Callable[[list[View]], Iterable[Line]], empty: str
 ) -> None:
-    _report(session, found, lambda: lines(found) if found else [Line(empty)])
+    session.report(found, lambda: lines(found) if found else [Line(empty)])
     if not session.has_ledger:
         session.err.say((session.no_ledger, "dim"))

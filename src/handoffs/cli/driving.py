@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import asyncio
-import os
 from collections.abc import Iterator
 from typing import Any
 
 from handoffs.cli import asking
 from handoffs.cli.interrupts import until_interrupted
 from handoffs.cli.items import waiting_lines
-from handoffs.cli.loading import Flow, FlowFile, split
+from handoffs.cli.loading import Flow, FlowFile, flow_of, split
 from handoffs.cli.progress import Progress
 from handoffs.cli.reports import outcome_lines
 from handoffs.cli.screen import Line
 from handoffs.cli.session import COMPLETED, NOT_COMPLETED, WAITING, Session
 from handoffs.cli.wording import in_full
-from handoffs.core.errors import LedgerError, UsageError
+from handoffs.core.errors import LedgerError
 from handoffs.ledger.views import View, history_of, outcome_view
 from handoffs.runtime.host import Entry
 from handoffs.runtime.replay import REOPENABLE
@@ -50,20 +49,6 @@ def prepare(session: Session, run: str, spec: str | None = None) -> tuple[Flow, 
     flow_name, where = asyncio.run(recorded())
     session.keep_stdout_for_json()
     return flow_of(run, flow_name, where, spec)
-
-
-def flow_of(run: str, flow_name: str, where: str, spec: str | None = None) -> tuple[Flow, Any]:
-
-    path, name = split(spec or where)
-    if not spec and not os.path.isfile(path):
-        lost = f"was in {path}, which is gone" if path else "is not at the top level of a file"
-        raise UsageError(
-            f"The flow {flow_name} of run {run!r} {lost}. "
-            "Name a file that has it: `handoffs resume RUN FILE.py`."
-        )
-    file = FlowFile(path)
-    flow = file.find(name or flow_name)
-    return flow, file.deps_for(flow)
 
 
 def drive(

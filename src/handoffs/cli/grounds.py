@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from handoffs.cli.reports import ending_lines
+from handoffs.cli.reports import decision_lines, effect_lines, ending_lines
 from handoffs.cli.screen import Line, Span, paragraph
 from handoffs.cli.wording import brief, call, duration, heading, labelled, mark, plural, when, word
 from handoffs.ledger.views import View
@@ -40,8 +40,10 @@ class Grounds:
     def lines(self) -> Iterator[Line]:
         view = self._view
         yield from self._claim(view)
+        yield from effect_lines(view["effects"], self._all)
+        yield from decision_lines(view["asked"])
         if self._claims:
-            yield from heading("Claims behind it")
+            yield from heading("Claims")
             for place, claim in enumerate(self._claims):
                 yield from [Line()] if place else []
                 yield from self._claim(claim)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from handoffs.cli.evidence import evidence_lines
 from handoffs.cli.screen import Line
 from handoffs.cli.session import Session
-from handoffs.cli.values import expected, read_answer
-from handoffs.cli.wording import ago, block, brief, call, duration, in_full, labelled
-from handoffs.core.inbox import InboxItem
+from handoffs.cli.values import expected, read_answer, read_json, yes_or_no
+from handoffs.cli.wording import ago, block, in_full, labelled, labelled_block
+from handoffs.core.effects import Effect
+from handoffs.core.errors import UsageError
+from handoffs.core.inbox import InboxItem, ItemKind
 from handoffs.ledger.views import View
 from handoffs.runtime.runtime import Runtime
 
@@ -19,31 +23,103 @@ _ITEMS_SHOWN = 5
 class Kind(NamedTuple):
     title: str
     details: Callable[[View], Iterator[Line]]
-    commands: dict[str, tuple[str, ...]]  # by purpose: the command, and what follows the id
+    # By purpose: the command, and the words that follow the item's id.
+    commands: Callable[[View], Mapping[str, tuple[str, ...]]]
     prompt: Callable[[View], str]
-    decide: Callable[[Runtime, View, str], Awaitable[InboxItem]]  # from a reply to the prompt
+    decide: Callable[[Runtime, str, str], Awaitable[object]]  # given its id and the reply
 
 
 def _question_details(item: View) -> Iterator[Line]:
-    if item["about"] is not None:
-        about = item["about"]
-        first, *rest = (about if isinstance(about, str) else in_full(about)).split("\n")
-        yield labelled("about", first)
-        yield from (labelled("", row) for row in rest)
+    if (about := item["about"]) is not None:
+        yield from labelled_block("about", about if isinstance(about, str) else in_full(about))
     yield labelled("expects", expected(item["schema"] or {}))
 
 
-async def answer(runtime: Runtime, item: View, text: str, by: str | None = None) -> InboxItem:
-    return await runtime.answer(item["id"], read_answer(text, item["schema"]), by=by)
+def _action_details(item: View) -> Iterator[Line]:
+    """Never shortened: this is what the person decides on."""
+    if item["action"]:
+        yield labelled("action", (item["action"], "bold"))
+    for name, value in (item["arguments"] or {}).items():
+        yield from labelled_block("", f"{name} = {in_full(value)}", width=12)
 
 
-KINDS = {
+def _unknown_details(item: View) -> Iterator[Line]:
+    yield from _action_details(item)
+    yield labelled("effect id", item["effect"])
+    if _has_result(item):
+        yield labelled("returns", expected(item["schema"]))
+
+
+def _has_result(item: View) -> bool:
+    return bool(item["schema"]) and item["schema"].get("type") != "null"
+
+
+async def answer(runtime: Runtime, id: str, text: str, by: str | None = None) -> InboxItem:
+    item, _ = await runtime.host.desk.item(id)
+    return await runtime.answer(id, read_answer(text, item.schema), by=by)
+
+
+async def resolve(
+    runtime: Runtime, id: str, applied: bool, text: str | None, by: str | None = None
+) -> tuple[Effect, str]:
+    """The settled effect, and the run that waited for it. An effect may have no inbox item."""
+    item = None
+    with contextlib.suppress(UsageError):
+        item, _ = await runtime.host.desk.item(id)
+    value = None if text is None else read_json(text, item.schema if item else None)
+    effect = await runtime.resolve(id, applied, value=value, by=by)
+    return effect, (item or effect).run
+
+
+async def _approve_or_deny(runtime: Runtime, id: str, reply: str) -> InboxItem:
+    if yes_or_no(reply):  # alone, since "yes but..." is no approval of exactly this
+        return await runtime.approve(id)
+    first, _, reason = reply.partition(" ")
+    if yes_or_no(first.rstrip(",.:")) is False:
+        return await runtime.deny(id, reason=reason.strip() or None)
+    raise UsageError("Type yes, or no. A reason may follow no.")
+
+
+async def _settle(runtime: Runtime, id: str, reply: str) -> None:
+    first, _, result = reply.partition(" ")
+    if first != "applied" and reply != "not-applied":
+        raise UsageError("Type applied, or not-applied. Its result may follow applied.")
+    await resolve(runtime, id, first == "applied", result or None)
+
+
+_YES_OR_NO = {"To allow it": ("approve",), "To refuse it": ("deny",)}
+
+KINDS: dict[ItemKind, Kind] = {
     "question": Kind(
         "Question",
         _question_details,
-        {"To answer": ("answer", "VALUE")},
+        lambda item: {"To answer": ("answer", "VALUE")},
         lambda item: "Your answer",
         answer,
+    ),
+    "approval": Kind(
+        "Approval",
+        _action_details,
+        lambda item: _YES_OR_NO,
+        lambda item: f"Allow {item['action']}? yes or no",
+        _approve_or_deny,
+    ),
+    "unknown": Kind(
+        "Unknown write",
+        _unknown_details,
+        lambda item: {
+            "If it happened": ("resolve", "--applied", *("--value", "JSON") * _has_result(item)),
+            "If it did not": ("resolve", "--not-applied"),
+        },
+        lambda item: f"applied{' RESULT' * _has_result(item)} or not-applied",
+        _settle,
+    ),
+    "diverged": Kind(
+        "Diverged run",
+        _action_details,
+        lambda item: _YES_OR_NO,
+        lambda item: "Allow new writes? yes or no",
+        _approve_or_deny,
     ),
 }
 
@@ -57,27 +133,13 @@ def item_lines(item: View) -> Iterator[Line]:
     )
     yield from block(item["text"], 2, "bold")
     yield from kind.details(item)
-    for place, fact in enumerate(item["evidence"]):
-        yield labelled("" if place else "evidence", *call(fact["source"], fact["scope"], 2000))
-        yield labelled("", f"= {brief(fact['value'], 2000)}", width=12)
-        yield labelled("", (_standing(fact), "dim"), width=12)
-
-
-def _standing(fact: View) -> str:
-    parts = [f"as of {ago(fact['as_of'])}"]
-    if fact["final"]:
-        parts.append("final")
-    elif fact["max_age"] is not None:
-        parts.append(f"good for {duration(fact['max_age'])}")
-    if fact["version"]:
-        parts.append(f"version {fact['version']}")
-    if fact["hearsay"]:
-        parts.append("hearsay, so only an inference")
-    return ", ".join(parts)
+    yield from evidence_lines(item["evidence"], item["before"])
+    if item["kind"] == "approval" and not item["evidence"] and not item["before"]:
+        yield labelled("evidence", ("None: it rests on no recorded reading.", "yellow"))
 
 
 def command_lines(session: Session, item: View) -> Iterator[Line]:
-    for purpose, (name, *rest) in KINDS[item["kind"]].commands.items():
+    for purpose, (name, *rest) in KINDS[item["kind"]].commands(item).items():
         yield session.hint(f"  {purpose}", name, item["id"], *rest, "--resume")
 
 

@@ -22,6 +22,8 @@ Flow: TypeAlias = FunctionTarget[Any]
 _OUR_CODE = (str(Path(__file__).parent.parent), "<frozen ", str(Path(importlib.__file__).parent))
 _FRAMES_SHOWN = 5
 
+_folders: set[Path] = set()  # those that flows have been loaded from
+
 
 class FlowFile:
     def __init__(self, path: str) -> None:
@@ -62,7 +64,7 @@ class FlowFile:
         return chosen[0]
 
     def deps_for(self, flow: Flow) -> Any:
-        """The `deps` beside the flow's definition, which a resume finds too; or else this file's."""
+        """The `deps` beside the flow's definition, which a resume finds too, or this file's."""
         beside = getattr(inspect.unwrap(flow.function), "__globals__", {})
         found = beside.get("deps", vars(self._module).get("deps"))
         return None if isinstance(found, ModuleType) else found
@@ -76,10 +78,39 @@ def split(spec: str) -> tuple[str, str | None]:
     return path, name
 
 
+def flow_of(run: str, flow_name: str, where: str, spec: str | None = None) -> tuple[Flow, Any]:
+    """A run's flow and its deps: from the file that it recorded, unless `spec` names another."""
+    path, name = split(spec or where)
+    if not spec and not Path(path).is_file():
+        lost = f"was in {path}, which is gone" if path else "is not at the top level of a file"
+        raise UsageError(
+            f"The flow {flow_name} of run {run!r} {lost}. "
+            "Name a file that has it: `handoffs resume RUN FILE.py`."
+        )
+    file = FlowFile(path)
+    flow = file.find((spec and name) or flow_name)
+    return flow, file.deps_for(flow)
+
+
+def _refuse_namesakes(file: Path) -> None:
+    """Python has one module of each name, so a flow could get another folder's `helpers`."""
+    for sibling in file.parent.iterdir():
+        loaded = inspect.getattr_static(sys.modules.get(sibling.stem), "__file__", None)
+        if loaded and sibling != file and (sibling.suffix == ".py" or sibling.is_dir()):
+            top = Path(loaded).parents[Path(loaded).name == "__init__.py"]
+            if top in _folders and top != file.parent:
+                raise UsageError(
+                    f"{file.parent} and {top} both have a module {sibling.stem}, and one process "
+                    "can load only one. Start a runner for each folder, naming its files."
+                )
+    _folders.add(file.parent)
+
+
 def _load(file: Path) -> ModuleType:
     for module in list(sys.modules.values()):
         if inspect.getattr_static(module, "__file__", None) == str(file):
             return module
+    _refuse_namesakes(file)
     sys.argv = [str(file)]  # a script that reads its arguments must not find ours
     try:
         return _import(file)

@@ -9,7 +9,11 @@ from handoffs.cli.screen import Line, paragraph
 from handoffs.cli.session import Session
 from handoffs.cli.trees import tree_lines
 from handoffs.cli.wording import ago, brief, heading, labelled, mark, plural, table, when, word
+from handoffs.core.effects import APPLIED
 from handoffs.ledger.views import View
+
+_APPLIED_LISTED = 20
+_DECISIONS = {"used": "approved", "void": "void, though approved"}
 
 
 def _standing(run: View) -> str:
@@ -61,7 +65,36 @@ def _spending(usage: View) -> str:
     return ", ".join([*parts, f"${usage['usd']:.4f}"] if usage["usd"] else parts)
 
 
-def run_lines(session: Session, run: View) -> Iterator[Line]:
+def effect_lines(effects: Sequence[View], all: bool) -> Iterator[Line]:
+    """Unless `all`, only the first few of those that were applied."""
+    if effects:
+        yield from heading("Effects")
+    applied = [effect["id"] for effect in effects if effect["state"] in APPLIED]
+    left_out = set() if all else set(applied[_APPLIED_LISTED:])
+    for effect in effects:
+        if effect["id"] not in left_out:
+            state = effect["state"]
+            notes = [effect["id"]]
+            if effect["reused"]:
+                notes.append(f"reused from run {effect['run']}, {when(effect['at'])}")
+            spans = mark(state), word(state), f" {effect['action']}"
+            yield Line(*spans, (f"  {', '.join(notes)}", "dim"), lead="  ", hang="    ")
+    if left_out:
+        yield Line(mark("confirmed"), f"and {len(left_out):,} more that were applied", lead="  ")
+
+
+def decision_lines(asked: Sequence[View]) -> Iterator[Line]:
+    if decided := [item for item in asked if item["by"]]:
+        yield from heading("Decisions")
+    for item in decided:
+        state = _DECISIONS.get(item["state"], item["state"])
+        said = "" if item["answer"] is None else f" {brief(item['answer'], 200)}"
+        yield paragraph(item["text"], indent=2)
+        who = f" by {item['by']}, {when(item['decided_at'])}"
+        yield paragraph((f"{state}{said}", "bold"), (who, "dim"), indent=4)
+
+
+def run_lines(session: Session, run: View, all: bool) -> Iterator[Line]:
     status, root, has_ended = _standing(run), run["root"], "usage" in run
     if run["reason"]:
         yield from outcome_lines(run)
@@ -73,16 +106,8 @@ def run_lines(session: Session, run: View) -> Iterator[Line]:
     at_work = status == "running"
     if_open = "left open" if has_ended else "running" if at_work else "open"
     yield from tree_lines(root, if_open=if_open, ids=True)
-    if decided := [item for item in run["asked"] if item["by"]]:
-        yield from heading("Decisions")
-        for item in decided:
-            said = "" if item["answer"] is None else f" {brief(item['answer'])}"
-            yield paragraph(
-                f"{item['text']} ",
-                (f"{item['state']}{said}", "bold"),
-                (f" by {item['by']}, {when(item['decided_at'])}", "dim"),
-                indent=2,
-            )
+    yield from effect_lines(run["effects"], all)
+    yield from decision_lines(run["asked"])
     yield from waiting_lines(session, [item for item in run["asked"] if item["state"] == "open"])
     yield Line()
     if run["orphaned"]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import sys
 import unicodedata
@@ -25,10 +26,13 @@ def safe(text: str, keep: str = "") -> str:
     """`text` with a visible escape for each character that a terminal would act on or hide."""
     if text.isprintable():
         return text
-    keep += _JOINERS
     return "".join(
-        ascii(char)[1:-1] if char not in keep and unicodedata.category(char) in _UNSAFE else char
-        for char in text
+        char
+        if char in keep
+        or unicodedata.category(char) not in _UNSAFE
+        or (char in _JOINERS and not before.isascii())
+        else ascii(char)[1:-1]
+        for before, char in itertools.pairwise(f" {text}")
     )
 
 

@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
 from handoffs.cli.screen import Line, Screen, standard_screens
@@ -60,6 +60,12 @@ class Session:
             self.out = Screen(os.fdopen(os.dup(1), "w"))
             os.dup2(2, 1)
             sys.stdout = sys.stderr
+
+    def report(self, data: Any, lines: Callable[[], Iterable[Line]]) -> None:
+        if self.json:
+            self.out.json(data)
+        else:
+            self.out.show(lines())
 
     def command(self, name: str, id: str | None = None, *rest: str) -> str:
         """A command on this ledger, ready to paste into a shell."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from handoffs.core.errors import UsageError
 from handoffs.ledger.views import View
 
 _TRUTH = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
@@ -27,17 +28,35 @@ def meanings(text: str) -> Iterator[Any]:
     yield text
     with contextlib.suppress(ValueError, RecursionError):
         yield msgspec.json.decode(text)
-    if (word := text.strip().lower()) in _TRUTH:
-        yield _TRUTH[word]
+    if (truth := yes_or_no(text)) is not None:
+        yield truth
+
+
+def yes_or_no(text: str) -> bool | None:
+    return _TRUTH.get(text.strip().lower())
 
 
 def read_answer(text: str, schema: View | None) -> Any:
     """The first meaning that fits. If none does, the one whose refusal will say the most."""
+    found = list(meanings(text))
+    return _first_to_fit(found, schema, found[min(1, len(found) - 1)])
+
+
+def read_json(text: str, schema: View | None) -> Any:
+    """JSON; but where a string is expected, it may go without its quotes."""
+    try:
+        value = msgspec.json.decode(text)
+    except (ValueError, RecursionError) as error:
+        if schema and _first_to_fit([text], schema, None) is not None:
+            return text
+        raise UsageError(f"The value is not JSON ({error}). Put a string in quotes.") from None
+    return _first_to_fit([value, text], schema, value)
+
+
+def _first_to_fit(values: list[Any], schema: View | None, otherwise: Any) -> Any:
     import jsonschema
 
-    found = list(meanings(text))
-    fits = jsonschema.Draft202012Validator(schema or {}).is_valid
-    return next(filter(fits, found), found[min(1, len(found) - 1)])
+    return next(filter(jsonschema.Draft202012Validator(schema or {}).is_valid, values), otherwise)
 
 
 def expected(schema: View, root: View | None = None, depth: int = 0) -> str:

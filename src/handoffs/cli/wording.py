@@ -23,6 +23,11 @@ _LOOKS = {
     "does_not_hold": ("✗", "red"),
     "not_established": ("?", "magenta"),
     "input_required": ("…", "cyan"),
+    "submitted": ("✓", "green"),
+    "confirmed": ("✓", "green"),
+    "sent": ("?", "magenta"),
+    "not_applied": ("-", "yellow"),
+    "compensated": ("-", "yellow"),
     "orphaned": ("○", "yellow"),
 }
 _AT_WORK = ("○", "blue")
@@ -92,6 +97,11 @@ def block(text: str, indent: int, style: str = "") -> Iterator[Line]:
 
 def labelled(label: str, *spans: Span, indent: int = 2, width: int = 10) -> Line:
     return Line(*spans, lead=" " * indent + label.ljust(width), hang=" " * (indent + width))
+
+
+def labelled_block(label: str, text: str, indent: int = 2, width: int = 10) -> Iterator[Line]:
+    for place, row in enumerate(text.split("\n")):
+        yield labelled("" if place else label, row, indent=indent, width=width)
 
 
 def heading(text: str) -> list[Line]:

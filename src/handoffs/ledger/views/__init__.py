@@ -5,12 +5,13 @@ Times are ISO 8601 in UTC. Text is as it was recorded: whoever shows it must kee
 
 from handoffs.ledger.views.grounds import grounds_view
 from handoffs.ledger.views.lookup import find_step, history_of
-from handoffs.ledger.views.parts import View, item_view, outcome_view, row_view
+from handoffs.ledger.views.parts import View, effect_view, item_view, outcome_view, row_view
 from handoffs.ledger.views.trees import Folding, run_view, step_view, tree_view
 
 __all__ = [
     "Folding",
     "View",
+    "effect_view",
     "find_step",
     "grounds_view",
     "history_of",

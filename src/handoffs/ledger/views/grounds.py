@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from handoffs.core.facts import Evidence, Fact
 from handoffs.ledger.history import History, StepLog
-from handoffs.ledger.views.parts import View, fact_view, moment
+from handoffs.ledger.views.parts import View, effects_below, fact_view, item_view, moment
 from handoffs.ledger.views.trees import step_view
 
 _USES_LISTED = 20
@@ -21,19 +21,19 @@ def grounds_view(history: History, step: StepLog) -> View:
 
     This is the one view that holds a result which did not pass, as `rejected_value`.
     """
-    handed = [history.steps[id] for id in step.start.handed]
+    handed = _given_to(history, step)
     around = {each.id: each for top in (step, *handed) for each in top.walk()}
     claims = [each for each in around.values() if each is not step and _claims_something(each)]
-    relied_on = _relied_on(history, step)
-    facts = Evidence(each.evidence for each in around.values())
+    asked = [item for item in history.items.values() if item.step in around]
+    facts = Evidence(each.evidence for each in (*handed, *around.values()))
     behind = {fact.id for fact in step.evidence}
     uses = _Uses(history, step, behind)
     return {
         **_claim_view(history, step),
         "run": history.run,
-        "claims": [
-            _claim_view(history, each) | {"passed_on": each.id in relied_on} for each in claims
-        ],
+        "claims": [_claim_view(history, each) for each in claims],
+        "effects": effects_below(history, step),
+        "asked": [item_view(item) for item in asked],
         "facts": [
             fact_view(fact) | {"behind_result": fact.id in behind, "uses": uses.of(fact)}
             for fact in facts
@@ -46,14 +46,14 @@ def _claims_something(step: StepLog) -> bool:
     return bool(end and (step.start.kind == "worker" or end.checks or end.status == "rejected"))
 
 
-def _relied_on(history: History, top: StepLog) -> set[str]:
-    """The steps whose results reached `top`."""
-    found: set[str] = set()
-    stack = [top, *(history.steps[id] for id in top.start.handed)]
-    while stack:
-        found.add((step := stack.pop()).id)
-        stack += [c for c in step.children if c.end and c.end.status in ("completed", "partial")]
-    return found
+def _given_to(history: History, step: StepLog) -> list[StepLog]:
+    """The steps whose results it was handed. An effect also rests on what its caller had."""
+    given = [history.steps[id] for id in step.start.handed]
+    if step.start.kind == "effect" and (caller := history.steps.get(step.start.parent)):
+        given += [history.steps[id] for id in caller.start.handed]
+        earlier = (each for each in caller.children if each.end and each.end.tick < step.start.tick)
+        given += [each for each in earlier if each.evidence]
+    return given
 
 
 def _claim_view(history: History, step: StepLog) -> View:

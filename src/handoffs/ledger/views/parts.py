@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from handoffs.core.effects import Effect
 from handoffs.core.facts import Check, Fact
 from handoffs.core.inbox import InboxItem
 from handoffs.core.outcomes import Reason
@@ -17,6 +18,7 @@ from handoffs.ledger.store import RunRow
 View: TypeAlias = dict[str, Any]
 
 _RESULT_KEYS = {"completed": "value", "partial": "so_far"}
+_EFFECT_FIELDS = ("id", "name", "action", "state", "key", "run", "at", "by", "contained")
 
 
 def moment(at: float) -> str:
@@ -43,7 +45,29 @@ def fact_view(fact: Fact) -> View:
 
 
 def item_view(item: InboxItem) -> View:
-    return fields_of(item) | {"evidence": [fact_view(fact) for fact in item.evidence]}
+    facts = {"evidence": item.evidence, "before": item.before}
+    return fields_of(item) | {name: list(map(fact_view, each)) for name, each in facts.items()}
+
+
+def effect_view(effect: Effect, history: History | None = None) -> View:
+    """With `history`, in its latest recorded state, which may be later than its step's end."""
+    now = fields_of(history.effects.get(effect.id, effect) if history else effect)
+    return {name: now[name] for name in _EFFECT_FIELDS} | {"reused": effect.reused}
+
+
+def effects_below(history: History, top: StepLog) -> list[View]:
+    """Each effect once. It is `reused` only if no step here made it itself."""
+    found: dict[str, Effect] = {}
+    for effect in filter(None, map(effect_of, top.walk())):
+        if effect.id not in found or not effect.reused:
+            found[effect.id] = effect
+    return [effect_view(effect, history) for effect in found.values()]
+
+
+def effect_of(step: StepLog) -> Effect | None:
+    if step.effect is None:
+        return None
+    return next((each for each in step.effects if each.id == step.effect.id), step.effect)
 
 
 def row_view(row: RunRow, orphaned: bool) -> View:
@@ -89,5 +113,6 @@ def outcome_view(history: History) -> View:
         view |= {"status": "input_required", "reason": reason_view(history.waiting().reason)}
     return view | {
         "evidence": [fact.id for fact in root.evidence],
+        "effects": effects_below(history, root),
         "inbox": [item_view(item) for item in history.open_items()],
     }

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from os.path import commonprefix
 
 import msgspec
 
+from handoffs.core.effects import APPLIED
 from handoffs.ledger.history import History, StepLog
 from handoffs.ledger.records import ROOT, Late
 from handoffs.ledger.store import RunRow
 from handoffs.ledger.views.parts import (
     View,
+    effect_of,
+    effect_view,
+    effects_below,
     ending_view,
     item_view,
     moment,
@@ -47,6 +50,7 @@ def step_view(history: History, step: StepLog) -> View:
         "ended_at": end and moment(end.at),
         "seconds": end and round(end.at - start.at, 6),
         **(ending_view(step, end) if end else {"status": "open"}),
+        "effect": effect_view(effect, history) if (effect := effect_of(step)) else None,
         "late": [_late_view(late) for late in step.late],
     }
     if start.kind == "model":  # prompts and replies hold text that a check may have rejected
@@ -106,7 +110,8 @@ def _notable(history: History) -> set[str]:
     """The steps that did not simply complete, and all above them."""
     found: set[str] = set()
     for step in history.steps.values():
-        if step.end is None or step.end.status != "completed" or step.late:
+        unsettled = step.effect and history.effects[step.effect.id].state not in APPLIED
+        if step.end is None or step.end.status != "completed" or step.late or unsettled:
             id = step.id
             while id and id not in found:
                 found.add(id)
@@ -115,9 +120,10 @@ def _notable(history: History) -> set[str]:
 
 
 def _distinct_chars(history: History) -> int:
-    ids = sorted(history.steps)
-    shared = (len(commonprefix(pair)) for pair in zip(ids, ids[1:], strict=False))  # noqa: RUF007
-    return max(_SHORT_ID_CHARS, max(shared, default=0) + 1)
+    chars = _SHORT_ID_CHARS
+    while len({id[:chars] for id in history.steps}) < len(history.steps):
+        chars += 1
+    return chars
 
 
 def run_view(row: RunRow, orphaned: bool, history: History, folding: Folding | None = None) -> View:
@@ -128,5 +134,6 @@ def run_view(row: RunRow, orphaned: bool, history: History, folding: Folding | N
         **row_view(row, orphaned),
         "where": history.root.start.where,
         "root": tree_view(history, folding),
+        "effects": effects_below(history, history.root),
         "asked": [item_view(item) for item in history.items.values()],
     }

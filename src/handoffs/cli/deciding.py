@@ -1,0 +1,108 @@
+"""The commands by which a person decides. Their docstrings are the help pages."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from handoffs.cli import items
+from handoffs.cli.options import DECIDING, Deciding
+from handoffs.cli.screen import Line
+from handoffs.cli.session import COMPLETED
+from handoffs.core.effects import Effect
+from handoffs.core.errors import UsageError
+from handoffs.core.inbox import InboxItem
+from handoffs.ledger.views import View, effect_view, item_view
+from handoffs.runtime.runtime import Runtime
+
+
+def answer(id: str, value: str, /, *, deciding: Deciding = DECIDING) -> int:
+    """Answer a question.
+
+    Parameters
+    ----------
+    id
+        The question's id, from `handoffs inbox`.
+    value
+        Text, a number, yes or no, or JSON: whichever the question expects.
+    """
+    return _decide(deciding, lambda runtime: items.answer(runtime, id, value, deciding.by))
+
+
+def approve(id: str, /, *, deciding: Deciding = DECIDING) -> int:
+    """Allow one action, once, with exactly the arguments that the inbox shows.
+
+    Parameters
+    ----------
+    id
+        The request's id, from `handoffs inbox`.
+    """
+    return _decide(deciding, lambda runtime: runtime.approve(id, by=deciding.by))
+
+
+def deny(id: str, /, *, reason: str | None = None, deciding: Deciding = DECIDING) -> int:
+    """Refuse an action.
+
+    Parameters
+    ----------
+    id
+        The request's id, from `handoffs inbox`.
+    reason
+        Why. Whoever asked is told.
+    """
+    return _decide(deciding, lambda runtime: runtime.deny(id, reason, by=deciding.by))
+
+
+def resolve(
+    id: str,
+    /,
+    *,
+    applied: bool = False,
+    not_applied: bool = False,
+    value: Annotated[str | None, Parameter(metavar="JSON")] = None,
+    deciding: Deciding = DECIDING,
+) -> int:
+    """Settle a write that may or may not have happened. Look at its destination first.
+
+    Parameters
+    ----------
+    id
+        The effect's id, from `handoffs inbox`.
+    applied
+        It happened.
+    not_applied
+        It did not happen and no longer can, so it may be sent again.
+    value
+        With --applied: what the effect would have returned.
+    """
+    if applied == not_applied:
+        raise UsageError("Say what happened to the write: either --applied or --not-applied.")
+    return _decide(deciding, lambda rt: items.resolve(rt, id, applied, value, deciding.by))
+
+
+def _decide(
+    options: Deciding, decision: Callable[[Runtime], Awaitable[InboxItem | tuple[Effect, str]]]
+) -> int:
+    session = options.session()
+
+    async def record() -> tuple[View, str]:
+        async with session.open() as runtime:
+            decided = await decision(runtime)
+        if isinstance(decided, InboxItem):
+            return item_view(decided), decided.run
+        return effect_view(decided[0]), decided[1]
+
+    view, run = asyncio.run(record())
+    state = "approved" if view["state"] == "used" else view["state"]
+    by = f" by {view['by']}" if view["by"] else ""
+    recorded = Line(f"Recorded: {view['action'] or view['id']} is {state}{by}.")
+    if not options.resume:
+        session.report(view, lambda: [recorded, session.hint("To continue", "resume", run)])
+        return COMPLETED
+    from handoffs.cli import driving
+
+    session.err.show([recorded])
+    return driving.drive(session, run, *driving.prepare(session, run))

@@ -1,0 +1,36 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from handoffs.cli.session import Session
+
+
+@Parameter(name="*")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Common:
+    json: bool = False
+    "Print one JSON document on stdout."
+
+    ledger: Annotated[str | None, Parameter(metavar="PATH")] = None
+    "The ledger. Without this: HANDOFFS_LEDGER, or else the project's .handoffs folder."
+
+    def session(self) -> Session:
+        return Session(self.ledger, self.json)
+
+
+@Parameter(name="*")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Deciding(Common):
+    resume: bool = False
+    "Also continue the run."
+
+    by: Annotated[str | None, Parameter(metavar="NAME")] = None
+    "Who decides, for the record. Without this: your user name."
+
+
+COMMON, DECIDING = Common(), Deciding()
