@@ -84,6 +84,15 @@ async def test_a_resume_repairs_again_although_the_check_would_now_hold():
     model.assert_finished()
 
 
+async def test_an_objection_to_one_answer_is_not_replayed_against_another():
+    model = ScriptedModel("lower", ModelHTTPError(500, "big"), "UPPER")
+    for instructions in ("Old.", "New."):
+        agent = hf.Agent("drafter", model=model, instructions=instructions, checks=[str.isupper])
+        outcome = await hf.run(agent, id="one")
+
+    assert outcome.value == "UPPER"
+
+
 async def test_identical_parallel_calls_keep_their_own_results():
     started, second_ended = [], asyncio.Event()
 

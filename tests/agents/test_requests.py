@@ -31,7 +31,10 @@ class OpenAIChat:
             function = {"name": call[0], "arguments": json.dumps(call[1])}
             message["tool_calls"] = [{"id": call[0], "type": "function", "function": function}]
         return {
-            "id": "r", "object": "chat.completion", "created": 1780000000, "model": "gpt-4o",
+            "id": "r",
+            "object": "chat.completion",
+            "created": 1780000000,
+            "model": "gpt-4o",
             "choices": [
                 {"index": 0, "message": message, "finish_reason": "length" if cut else "stop"}
             ],
@@ -50,7 +53,10 @@ class OpenAIResponses:
             item = {"type": "function_call", "call_id": call[0], "name": call[0]}
             item["arguments"] = json.dumps(call[1])
         return {
-            "id": "r", "object": "response", "created_at": 1780000000, "model": "gpt-4o",
+            "id": "r",
+            "object": "response",
+            "created_at": 1780000000,
+            "model": "gpt-4o",
             "status": "incomplete" if cut else "completed",
             "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
             "output": [item],
@@ -68,7 +74,10 @@ class Anthropic:
         if call:
             block = {"type": "tool_use", "id": call[0], "name": call[0], "input": call[1]}
         return {
-            "id": "r", "type": "message", "role": "assistant", "model": "claude-haiku-4-5",
+            "id": "r",
+            "type": "message",
+            "role": "assistant",
+            "model": "claude-haiku-4-5",
             "content": [block],
             "stop_reason": "max_tokens" if cut else "end_turn",
             "usage": {"input_tokens": 100, "output_tokens": 10},

@@ -30,6 +30,7 @@ from handoffs.runtime.workers import Worker
 
 T = TypeVar("T")
 
+_REPAIR = "repair"
 _REPAIRABLE = ("rejected", "stale")
 
 
@@ -174,7 +175,7 @@ class Agent(Worker[T]):
                 if constrained and has_turns and is_prose(error) and not was_constrained:
                     _send_back(talk, reply, f"Now give that answer by calling {ANSWER_TOOL}.")
                     continue
-            judged = await self._judge(step, talk.turn, result, repairs > 0 and has_turns)
+            judged = await self._judge(step, talk.digest, result, repairs > 0 and has_turns)
             if isinstance(judged, Verdict):
                 toolbox.add_unseen(judged)
                 return judged
@@ -209,16 +210,16 @@ class Agent(Worker[T]):
             verdict.causes.append(cause("rejected", "invalid_output", message))
         return verdict
 
-    async def _judge(self, step: Step, turn: int, result: Any, may_repair: bool) -> Verdict | str:
+    async def _judge(self, step: Step, digest: str, result: Any, may_repair: bool) -> Verdict | str:
         """The verdict that stands, or what the model is told so that it can do better.
 
         Checks look at the world and the clock, so a resume must not make this decision again.
         """
-        name, objection = f"repair after turn {turn}", ""
-        if not (step.log and any(it.start.name == name and it.end for it in step.log.children)):
-            verdict = (
-                result if isinstance(result, Verdict) else await self._check(step, turn, result)
-            )
+        objection = ""
+        if not _was_sent_back(step, digest):
+            verdict: Verdict = result
+            if not isinstance(result, Verdict):
+                verdict = await self._check(step, digest, result)
             if not may_repair or decide(verdict.causes)[0] not in _REPAIRABLE:
                 return verdict
             faults = [each for each in verdict.causes if each.status in _REPAIRABLE]
@@ -231,12 +232,12 @@ class Agent(Worker[T]):
         async def keep(_: Step) -> str:
             return step.run.secrets.withhold(objection)
 
-        told: str = await Note(name, keep).recorded(step.branch)
+        told: str = await Note(_REPAIR, keep).recorded(step.branch, conversation=digest)
         return told
 
-    async def _check(self, step: Step, turn: int, value: Any) -> Verdict:
+    async def _check(self, step: Step, digest: str, value: Any) -> Verdict:
         # In a branch of its own, so that the checks of each answer read the world anew.
-        token = BRANCH.set(Branch(step, f" turn {turn}"))
+        token = BRANCH.set(Branch(step, f" at {digest}"))
         try:
             return await self.review(step, value)
         finally:
@@ -249,6 +250,15 @@ def _answer_in(reply: ModelResponse) -> str | None:
     if not calls:
         return reply.text
     return json_of(calls[0]) if [call.tool_name for call in calls] == [ANSWER_TOOL] else None
+
+
+def _was_sent_back(step: Step, digest: str) -> bool:
+    earlier = [log.start for log in step.log.children if log.end] if step.log else []
+    return any(
+        start.input and start.input.plain() == {"conversation": digest}
+        for start in earlier
+        if (start.kind, start.name) == (Note.kind, _REPAIR)
+    )
 
 
 def _send_back(talk: Conversation, reply: ModelResponse, text: str) -> None:

@@ -41,7 +41,7 @@ class Conversation:
         self._settings.update(settings)
         self._messages: list[ModelMessage] = []
         self._unsent: list[ModelRequestPart] = []
-        self._digest = ""
+        self.digest = ""
         self._chain(instructions)
 
     def say(self, text: str) -> None:
@@ -69,11 +69,11 @@ class Conversation:
                 model_request_parameters=parameters,
             ),
             turn=self.turn,
-            conversation=self._digest,
+            conversation=self.digest,
         )
         self._messages.append(response)
         self._chain(response.text, [(it.tool_name, json_of(it)) for it in response.tool_calls])
         return response
 
     def _chain(self, *said: object) -> None:
-        self._digest = digest(encode([self._digest, said]), 16)
+        self.digest = digest(encode([self.digest, said]), 16)
