@@ -147,6 +147,8 @@ async def triage(
     logs: list[str], window: str | None = None, model: str | None = None, faulty: bool = False
 ) -> list[Report]:
     """Report whether the error rate changed from each window of time to the next."""
+    if model:
+        model_analyst(model)  # an unknown model stops the run here, with one message
     reports = []
     for log, found in [(log, await windows(log, window)) for log in logs]:
         questions = [
