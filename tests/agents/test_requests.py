@@ -216,4 +216,4 @@ async def test_a_missing_key_is_one_message_and_no_request(server, monkeypatch):
     outcome = await hf.run(hf.Agent("writer", model="anthropic:claude-haiku-4-5"), "Go.")
 
     assert (outcome.status, outcome.reason.code, server.seen) == ("failed", "wrong_use", [])
-    assert "Set the `ANTHROPIC_API_KEY`" in outcome.reason.message
+    assert outcome.reason.message.endswith("Set the `ANTHROPIC_API_KEY` environment variable.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Iterator
 
 from pydantic_ai.exceptions import UserError
@@ -54,6 +55,6 @@ def _explained(model: str) -> Iterator[None]:
         step = f"Run `pip install 'handoffs[{extra}]'`." if extra else str(error)
         raise UsageError(f"The model {model} needs a package that is missing. {step}") from None
     except UserError as error:
-        # What follows its first sentence is about Pydantic AI's own agents.
-        problem = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
+        # The rest of its advice is about Pydantic AI's own classes.
+        problem = re.split(r"\n|\. | or pass it via ", str(error))[0].rstrip(".")
         raise UsageError(f"The model {model} cannot be used. {problem}.") from None
