@@ -28,14 +28,14 @@ def is_possible(session: Session) -> bool:
 
 
 async def ask(session: Session, runtime: Runtime, items: Sequence[View]) -> bool:
-    """Put each item to the person, until they leave the rest for later. True if any is decided."""
-    decided = False
-    for item in items:
-        if not await _ask_one(session, runtime, item):
-            break
-        decided = True
-    session.err.say()
-    return decided
+    """Put each item to the person. False if they leave the first for later."""
+    try:
+        for place, item in enumerate(items):
+            if not await _ask_one(session, runtime, item):
+                return place > 0
+        return bool(items)
+    finally:
+        session.err.say()
 
 
 async def _ask_one(session: Session, runtime: Runtime, item: View) -> bool:

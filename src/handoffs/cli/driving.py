@@ -8,7 +8,7 @@ from typing import Any
 
 from handoffs.cli import asking
 from handoffs.cli.interrupts import until_interrupted
-from handoffs.cli.items import waiting_lines
+from handoffs.cli.items import command_lines, waiting_lines
 from handoffs.cli.loading import Flow, FlowFile, flow_of, split
 from handoffs.cli.progress import Progress
 from handoffs.cli.reports import outcome_lines
@@ -91,12 +91,16 @@ async def _finish(session: Session, runtime: Runtime, run: str, entry: Entry) ->
         news = f"Continuing run {run} of {row.flow}" if goes_on else f"Run {run} has already ended"
         session.err.say((news, "dim"))
     progress = Progress(session, runtime, run)
+    has_asked = False
     while True:
         async with progress.shown():
             await runtime.finish(run, entry)
         outcome = outcome_view(progress.history)
-        waits = outcome["status"] == "input_required" and asking.is_possible(session)
-        if not waits or not await asking.ask(session, runtime, outcome["inbox"]):
+        will_ask = outcome["status"] == "input_required" and asking.is_possible(session)
+        if not (will_ask and has_asked):
+            progress.conclude()
+        has_asked = will_ask
+        if not will_ask or not await asking.ask(session, runtime, outcome["inbox"]):
             return outcome
 
 
@@ -116,10 +120,14 @@ def report(session: Session, outcome: View) -> int:
 
 def _next_steps(session: Session, outcome: View) -> Iterator[Line]:
     run, status = outcome["run"], outcome["status"]
-    yield from waiting_lines(session, outcome["inbox"])
+    if status == "input_required" and asking.is_possible(session) and outcome["inbox"]:
+        yield from command_lines(session, outcome["inbox"][0])  # it is still on the screen
+        yield from waiting_lines(session, outcome["inbox"][1:])
+    else:
+        yield from waiting_lines(session, outcome["inbox"])
     if status not in ("input_required", "canceled") and (
         outcome["evidence"] or status != "completed"
     ):
         yield session.hint("What it rests on", "why", run)
-    if status in REOPENABLE:
+    if status in REOPENABLE and not outcome["inbox"]:
         yield session.hint("To try again from where it stopped", "resume", run)

@@ -17,7 +17,7 @@ from handoffs.cli.wording import duration, mark, plural
 from handoffs.core.errors import LedgerError
 from handoffs.ledger.history import History
 from handoffs.ledger.records import ROOT, Ended, Opened, Record
-from handoffs.ledger.views import Folding, step_view, tree_view
+from handoffs.ledger.views import Folding, View, step_view, tree_view
 from handoffs.runtime.host import ACTIVE
 from handoffs.runtime.runtime import Runtime
 
@@ -27,8 +27,10 @@ if TYPE_CHECKING:
 _TICK_S = 0.1
 _IDLE_TO_BUSY = 20  # drawing a large run takes no more than this fraction of the run's time
 _COMPLETED_LISTED = 20
-_LAST_ROWS = 40
-# The least folded of these that fits on the screen is drawn.
+_SLOW_S = 0.5  # a plain line tells of a step's start only once it has taken this long
+_EASY_LINES = 15
+_LAST_LINES = 40
+# The first of these that makes the tree easy to take in is drawn.
 _FOLDINGS = (Folding(), Folding(closed=True), Folding(above=2, keep=0, closed=True))
 
 
@@ -41,6 +43,11 @@ class _Watched(History):
         super().apply(record)
         if isinstance(record, Opened | Ended) and record.step != ROOT:
             self.changed[record.step] = None
+
+
+def _news_of(step: View, reason: str = "") -> Line:
+    took = "" if step["seconds"] is None else duration(step["seconds"])
+    return Line(*step_spans(step, "started"), f"  {took}  {reason}")
 
 
 class Progress:
@@ -65,7 +72,17 @@ class Progress:
                 ticking.cancel()
                 await asyncio.wait([ticking])
         await self.history.catch_up(self._host.ledger)
-        self._screen.show(self._tree(_LAST_ROWS, "open") if self._live else self._last_lines())
+
+    def conclude(self) -> None:
+        """Leave the last word on the screen."""
+        if not self._live:
+            self._screen.show(self._last_lines())
+            return
+        lines = self._tree("open")
+        if len(lines) > _LAST_LINES:
+            more = f"… and {plural(len(lines) - _LAST_LINES, 'more line')}"
+            lines[_LAST_LINES:] = [self._session.hint(more, "show", self.history.run)]
+        self._screen.show(lines)
 
     @contextlib.contextmanager
     def _drawing(self) -> Iterator[None]:
@@ -111,38 +128,39 @@ class Progress:
     def _draw(self, live: Live) -> None:
         from rich.text import Text
 
-        console = live.console
-        rows = [row for line in self._tree(console.height - 3, "") for row in line.rows(console)]
+        console, lines = live.console, self._tree("")
+        half = max(console.height - 4, 2) // 2
+        if len(lines) > 4 * half:
+            del lines[2 * half : -2 * half]
+        rows = [row for line in lines for row in line.rows(console)]
+        if len(rows) > 2 * half:  # the newest steps are last
+            rows[half:-half] = [Text("…", "dim")]
         live.update(Text("\n", no_wrap=True).join(rows), refresh=True)
 
-    def _tree(self, room: int, if_open: str) -> list[Line]:
-        if ROOT not in self.history.steps:
-            return []
-        for folding in _FOLDINGS:
+    def _tree(self, if_open: str) -> list[Line]:
+        lines: list[Line] = []
+        for folding in _FOLDINGS if ROOT in self.history.steps else ():
             lines = list(tree_lines(tree_view(self.history, folding), if_open=if_open))
-            if len(lines) <= room:
-                return lines
-        more = f"… and {plural(len(lines) - room + 1, 'more line')}"
-        return [*lines[: room - 1], self._session.hint(more, "show", self.history.run)]
+            if len(lines) <= _EASY_LINES:
+                break
+        return lines
 
     def _news(self) -> Iterator[Line]:
         history = self.history
         changed, history.changed = history.changed, {}
-        ended_last = sorted(
-            (history.steps[id] for id in changed), key=lambda step: (step.end or step.start).tick
-        )
-        for step in ended_last:
-            if step.end and step.end.status == "completed":
-                self._completed[step.start.name] += 1
-            if not step.end or step.end.status == "completed":
-                if self._completed[step.start.name] > _COMPLETED_LISTED:
-                    continue
-                if not step.end and step.start.kind == "question":
-                    continue
-            view = step_view(history, step)
-            took = f"  {duration(view['seconds'])}" if step.end else ""
-            why = f"  {step.end.reason}" if step.end and step.end.status != "completed" else ""
-            yield Line(*step_spans(view, "started"), took, why)
+        steps = (history.steps[id] for id in changed)
+        for step in sorted(steps, key=lambda step: (step.end or step.start).tick):
+            end, name = step.end, step.start.name
+            if end and end.status != "completed":
+                yield _news_of(step_view(history, step), end.reason.message)
+                continue
+            self._completed[name] += bool(end)
+            if self._completed[name] > _COMPLETED_LISTED:
+                continue
+            if end or time.time() - step.start.at > _SLOW_S:
+                yield _news_of(step_view(history, step))
+            else:
+                history.changed[step.id] = None
 
     def _last_lines(self) -> Iterator[Line]:
         yield from self._news()

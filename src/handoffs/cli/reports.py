@@ -75,6 +75,8 @@ def effect_lines(effects: Sequence[View], all: bool) -> Iterator[Line]:
         if effect["id"] not in left_out:
             state = effect["state"]
             notes = [effect["id"]]
+            if state in ("proposed", "approved"):
+                notes.append("not sent")
             if effect["reused"]:
                 notes.append(f"reused from run {effect['run']}, {when(effect['at'])}")
             spans = mark(state), word(state), f" {effect['action']}"

@@ -21,13 +21,12 @@ def step_spans(step: View, if_open: str = "running") -> list[Span]:
     spans = [mark(status)]
     if status != "completed" and words:
         spans.append(word(status, f"{words} "))
+    if effect := step["effect"]:
+        spans.append(word(effect["state"], f"[{effect['state']}{', reused' * effect['reused']}] "))
     arguments = step["input"]
     if step["kind"] == "question":
         arguments = {"question": arguments.get("question")}
-    spans += call(step["name"], arguments, 40 if step["effect"] else 60)
-    if effect := step["effect"]:
-        state = effect["state"] + ", reused" * effect["reused"]
-        spans.append(word(effect["state"], f" [{state}]"))
+    spans += call(step["name"], arguments, 60)
     if step["attempt"] > 1:
         spans.append((f" attempt {step['attempt']}", "yellow"))
     if step.get("inference") and "value" in step:

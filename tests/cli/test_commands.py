@@ -1,0 +1,93 @@
+import contextlib
+import resource
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+
+import handoffs as hf
+from tests.support import query
+
+QUICK = """
+    @hf.flow
+    async def quick(size: int = 1):
+        return os.urandom(size).hex()
+"""
+
+
+@hf.flow
+async def nothing():
+    return None
+
+
+def test_looking_creates_no_ledger(cli, ledger):
+    assert cli.json("runs") == cli.json("inbox") == []
+    assert "There is no ledger" in cli.refused("show", "a")
+    assert "There is no ledger" in cli.refused("resume", "a")
+    assert not ledger.parent.exists()
+
+
+def test_looking_writes_nothing_even_while_another_program_holds_the_lock(cli, ledger):
+    hf.run_sync(nothing, id="a")
+    with contextlib.closing(sqlite3.connect(ledger, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert cli.json("runs")[0]["id"] == "a"
+        assert cli.json("show", "a")["status"] == cli.json("why", "a")["status"] == "completed"
+        assert cli.json("inbox") == []
+
+
+@pytest.mark.parametrize(
+    ("words", "says"),
+    [
+        (["show", "b"], "has no run 'b'"),
+        (["why", "a/ffff"], "has no step 'ffff'"),
+        (["cancel", "b"], "has no run 'b'"),
+        (["answer", "b", "yes"], "has no item 'b'"),
+        (["show", "\udcff"], "not valid text"),
+        (["runs", "--limit", "0"], "from 1 up"),
+        (["rnus"], "runs"),
+    ],
+)
+def test_wrong_use_is_named(cli, words, says):
+    hf.run_sync(nothing, id="a")
+    assert says in cli.refused(*words)
+
+
+def test_a_suggested_command_keeps_the_ledger(cli, ledger):
+    hf.run_sync(nothing, id="a")
+    assert f"`handoffs runs --ledger {ledger}`" in cli.refused("show", "b", "--ledger", ledger)
+
+
+def test_a_damaged_or_newer_ledger_is_left_as_it_is(cli, ledger):
+    cli.write(QUICK)
+    hf.run_sync(nothing)
+    query(ledger, "PRAGMA user_version = 999")
+    assert "Upgrade handoffs" in cli.refused("runs")
+    ledger.write_bytes(damage := b"not a database" * 100)
+    assert "is damaged" in cli.refused("run", "flows.py")
+    assert ledger.read_bytes() == damage
+
+
+def test_a_run_that_fills_the_disk_says_so_and_resumes_once_there_is_room(cli):
+    cli.write(QUICK)
+    done = subprocess.run(
+        [sys.executable, "-m", "handoffs", "run", "flows.py", "--id", "a", "--", "1000000"],
+        cwd=cli.folder,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000)),
+    )
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "disk" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert len(cli.json("resume", "a")["value"]) == 2_000_000
+
+
+def test_listing_runs_loads_no_heavy_library():
+    hf.run_sync(nothing, id="a")
+    command = [sys.executable, "-X", "importtime", "-m", "handoffs", "runs"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "cyclopts" in loaded
+    assert not loaded & {"pydantic", "rich", "jsonschema", "psutil"}
