@@ -8,7 +8,7 @@ BIN = $(VENV)/bin
 .PHONY: demo test lint bench real-model
 
 demo: $(VENV)/.has-core
-	@$(BIN)/python examples/triage.py examples/checkout.log --faulty
+	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n 2 $(ARGS)

@@ -1,18 +1,22 @@
 """Did the error rate really change? Parallel analysts compare a log's successive time windows.
 
-    python examples/triage.py app.log [--window 15m] [--model PROVIDER:NAME] [--faulty]
-    handoffs run examples/triage.py -- app.log
+    python examples/triage.py [LOG ...] [--window 15m] [--model PROVIDER:NAME] [--tickets FILE]
+    handoffs run examples/triage.py [-- LOG ...]
 
 Fewer errors are not a lower rate when traffic fell too, and an analyst may get that wrong or
 make its figures up. A verdict completes only if its counts were read and its conclusion follows.
+If the rate rose, the run ends by filing one ticket, however often it is killed and resumed.
+With no LOG it reads checkout.log, a made-up sample.
 """
 
-import argparse
+import os
 import sys
+from hashlib import sha256
 from itertools import pairwise
 from typing import Annotated, Literal
 
 import log_reader
+import ticket_store
 import triage_report
 from pydantic import BaseModel
 
@@ -30,10 +34,6 @@ class Counts(BaseModel):
     lines: int
 
 
-class Reading(Counts):
-    errors_are: str = "lines of level ERROR or worse, and requests answered with 5xx"
-
-
 # Sources do all the reading. Each call is recorded as a fact that a claim can cite.
 
 
@@ -46,12 +46,12 @@ def windows(log: str, width: str | None) -> Windows:
 
 
 @hf.source(answers=[log_reader.UnusableLog])
-def counts(log: str, start: str, width: str) -> Reading:
+def counts(log: str, start: str, width: str) -> Counts:
     """Count the errors and all the lines in the window of a log that begins at `start`."""
     tally = log_reader.last_read(log)
     hf.provenance(as_of=tally.read_at)
     errors, lines = tally.windows(width).get(start, (0, 0))
-    return Reading(errors=errors, lines=lines)
+    return Counts(errors=errors, lines=lines)
 
 
 # A verdict says how each of its fields is to be checked, whoever fills it in.
@@ -103,6 +103,23 @@ def model_analyst(model: str):
     )
 
 
+# Effects do all the writing. After a crash, the read-back finds out whether the write landed.
+
+
+@hf.effect(
+    key=lambda store, text: [store, sha256(text.encode()).hexdigest()],
+    not_applied=ticket_store.UnusableStore,
+    settle=1,  # a write to a local file cannot land late
+)
+def file_ticket(store: str, text: str) -> int:
+    return ticket_store.add(store, text, label=hf.current().effect_id)
+
+
+@file_ticket.read_back
+def find_ticket(store: str) -> int | None:
+    return ticket_store.find(store, label=hf.current().effect_id)
+
+
 # Flows are trusted, and go on where they stopped after a crash.
 
 
@@ -120,6 +137,7 @@ class Finding(BaseModel):
     id: str
     status: str
     verdict: Verdict | None = None
+    cites: list[str] = []  # the ids of the facts behind the verdict
     reason: str = ""
 
 
@@ -127,6 +145,11 @@ class Report(BaseModel):
     log: str
     windows: Windows
     findings: list[Finding]
+
+
+class Triage(BaseModel):
+    reports: list[Report]
+    ticket: int | None
 
 
 @hf.flow
@@ -137,6 +160,7 @@ async def compare(q: Question) -> Finding:
     match outcome:
         case hf.Completed(value=verdict):
             finding.verdict = verdict
+            finding.cites = [check.cites[0] for check in outcome.checks if check.cites]
         case _:  # no other outcome has a value, so a bad verdict cannot be used by mistake
             finding.reason = outcome.reason.message
     return finding
@@ -144,12 +168,16 @@ async def compare(q: Question) -> Finding:
 
 @hf.flow
 async def triage(
-    logs: list[str], window: str | None = None, model: str | None = None, faulty: bool = False
-) -> list[Report]:
-    """Report whether the error rate changed from each window of time to the next."""
+    logs: list[str] | None = None,
+    window: str | None = None,
+    model: str | None = None,
+    faulty: bool = False,
+    tickets: str = "tickets.db",
+) -> Triage:
+    """Compare each window of time with the next, and file a ticket if the error rate rose."""
     if model:
         model_analyst(model)  # an unknown model stops the run here, with one message
-    reports = []
+    logs, reports = logs or [triage_report.shortened(triage_report.SAMPLE)], []
     for log, found in [(log, await windows(log, window)) for log in logs]:
         questions = [
             Question(log=log, width=found.width, before=before, after=after, model=model)
@@ -159,18 +187,10 @@ async def triage(
             questions += [q.model_copy(update={"faulty": True}) for q in questions[:1]]
         findings = [outcome.value for outcome in await hf.fan_out(compare, questions)]
         reports.append(Report(log=log, windows=found, findings=findings))
-    return reports
+    text = triage_report.ticket_text(reports)
+    ticket = await file_ticket(os.path.abspath(tickets), text) if text else None
+    return Triage(reports=reports, ticket=ticket)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=triage.__doc__)
-    parser.add_argument("logs", nargs="+", metavar="LOG")
-    parser.add_argument("--window", help="such as 30s, 15m or 1h (default: chosen to suit the log)")
-    parser.add_argument("--model", help="PROVIDER:NAME of a model to use as the analyst")
-    parser.add_argument("--faulty", action="store_true", help="add a deliberately faulty analyst")
-    given = parser.parse_args()
-    try:
-        outcome = hf.run_sync(triage, given.logs, given.window, given.model, given.faulty)
-    except hf.HandoffsError as error:
-        sys.exit(str(error))
-    sys.exit(triage_report.show(outcome))
+    sys.exit(triage_report.main(triage))

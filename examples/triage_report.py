@@ -1,7 +1,8 @@
-"""Prints the outcome of a triage run."""
+"""The words around a triage run: its options, its report and its ticket's text."""
 
 from __future__ import annotations
 
+import argparse
 import math
 import re
 import sys
@@ -17,31 +18,85 @@ from rich.text import Text
 import handoffs as hf
 
 if TYPE_CHECKING:
-    from triage import Counts, Finding, Report, Verdict
+    from triage import Counts, Finding, Report, Triage, Verdict
 
 STYLES = {"rose": "bold red", "fell": "bold green"}
+SAMPLE = Path(__file__).with_name("checkout.log")
+
+console = Console(markup=False, highlight=False, emoji=False)
 
 
-def show(outcome: hf.Outcome[list[Report]]) -> int:
-    """Print it, and return the exit code: 0 if every honest analyst's verdict completed."""
+def main(triage) -> int:
+    """Returns the exit code: 0 if every honest analyst's verdict completed."""
+    parser = argparse.ArgumentParser(description=triage.__doc__)
+    parser.add_argument("logs", nargs="*", metavar="LOG", help="default: a sample")
+    parser.add_argument("--window", help="such as 30s, 15m or 1h (default: chosen to suit the log)")
+    parser.add_argument("--model", help="PROVIDER:NAME of a model to use as the analyst")
+    parser.add_argument("--faulty", action="store_true", help="add a deliberately faulty analyst")
+    parser.add_argument("--tickets", default="tickets.db", help="default: tickets.db")
+    try:
+        outcome = hf.run_sync(triage, **vars(parser.parse_args()))
+    except hf.HandoffsError as error:
+        sys.exit(str(error))
     if not isinstance(outcome, hf.Completed):
-        print(f"{outcome.status}: {printable(outcome.reason.message)}", file=sys.stderr)
-        return 1
-    console = Console(markup=False, highlight=False, emoji=False)
-    for report in outcome.value:
-        show_report(console, report)
-    findings = [finding for report in outcome.value for finding in report.findings]
-    if findings:
-        command = Path(sys.executable).with_name("handoffs")
-        if command.is_relative_to(Path.cwd()):
-            command = command.relative_to(Path.cwd())
-        console.print("\nEach verdict cites the reads behind it. See for yourself:")
-        console.print(f"  {command} show {outcome.run}", soft_wrap=True)
-        console.print(f"  {command} why {findings[0].id}", soft_wrap=True)
+        sys.exit(printable(trouble(outcome)))
+
+    for report in outcome.value.reports:
+        show_report(report)
+    console.print(f"\n{ticket_line(outcome)}", soft_wrap=True)
+    show_commands(outcome)
+    findings = [finding for report in outcome.value.reports for finding in report.findings]
     return int(any(not f.verdict and not f.question.faulty for f in findings))
 
 
-def show_report(console: Console, report: Report) -> None:
+def trouble(outcome: hf.Outcome[Triage]) -> str:
+    """The log reader's own advice, if it gave any. Such an answer is recorded as a fact."""
+    for fact in outcome.evidence if outcome.reason.code == "definite_error" else ():
+        if isinstance(fact.value, dict) and "error" in fact.value:
+            return fact.value["error"].removeprefix("UnusableLog: ") + "."
+    return f"{outcome.status}: {outcome.reason.message}"
+
+
+def ticket_text(reports: list[Report]) -> str:
+    """A line for each checked rise that is more than chance."""
+    return "\n".join(
+        f"{printable(report.log)}: the error rate rose from {rate(verdict.before)} to "
+        f"{rate(verdict.after)} at {finding.question.after}"
+        for report in reports
+        for finding in report.findings
+        if (verdict := real_rise(finding))
+    )
+
+
+def real_rise(finding: Finding) -> Verdict | None:
+    verdict = None if finding.question.faulty else finding.verdict
+    return verdict if verdict and verdict.rate == "rose" and not within_chance(verdict) else None
+
+
+def ticket_line(outcome: hf.Completed[Triage]) -> str:
+    if not outcome.effects:
+        return "No checked verdict shows a rise beyond chance, so no ticket was filed."
+    [effect], ticket = outcome.effects, outcome.value.ticket
+    if effect.reused:
+        return f"Ticket {ticket} already reports this. Run {printable(effect.run)} filed it."
+    return f"Ticket {ticket} is filed, and {effect.state} by read-back."
+
+
+def show_commands(outcome: hf.Completed[Triage], options: str = "") -> None:
+    findings = [finding for report in outcome.value.reports for finding in report.findings]
+    if findings:
+        command = shortened(Path(sys.executable).with_name("handoffs"))
+        console.print("\nSee the whole run, and what a verdict rests on:")
+        console.print(f"  {command} show {outcome.run}{options}", soft_wrap=True)
+        shown = next(filter(real_rise, findings), findings[0])
+        console.print(f"  {command} why {shown.id}{options}", soft_wrap=True)
+
+
+def shortened(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def show_report(report: Report) -> None:
     windows = report.windows
     console.print(f"\n{printable(report.log)}, in windows of {windows.width}", style="bold")
     if windows.skipped:
@@ -60,7 +115,8 @@ def show_report(console: Console, report: Report) -> None:
         if finding.verdict:
             counts[finding.question.before] = finding.verdict.before
             counts[finding.question.after] = finding.verdict.after
-    table.add_row(windows.starts[0], *figures(counts.get(windows.starts[0])))
+    first = windows.starts[0]
+    table.add_row(first, *figures(counts.get(first)))
     for finding in honest:
         start = finding.question.after
         table.add_row(start, *figures(counts.get(start)), conclusion(finding))
@@ -68,6 +124,12 @@ def show_report(console: Console, report: Report) -> None:
 
     for finding in report.findings:
         question = finding.question
+        if verdict := real_rise(finding):
+            console.print(f"The rise at {question.after} passed its checks, and cites these reads:")
+            for read, fact in zip((verdict.before, verdict.after), finding.cites, strict=False):
+                console.print(
+                    f"  {printable(fact)}  {read.errors:,} errors in {read.lines:,} lines"
+                )
         if question.faulty or not finding.verdict:
             who = "A deliberately faulty analyst" if question.faulty else "The analyst"
             heading = f"{who}, on the row for {question.after}: "
@@ -81,7 +143,11 @@ def show_report(console: Console, report: Report) -> None:
 def figures(counts: Counts | None) -> tuple[str, ...]:
     if counts is None:
         return "?", "?", "?"
-    return f"{counts.errors:,}", f"{counts.lines:,}", f"{counts.errors / counts.lines:.1%}"
+    return f"{counts.errors:,}", f"{counts.lines:,}", rate(counts)
+
+
+def rate(counts: Counts) -> str:
+    return f"{counts.errors / counts.lines:.1%}"
 
 
 def conclusion(finding: Finding) -> Text:

@@ -76,10 +76,11 @@ def main() -> int:
     print("|---|---|---|---|---|")
     for name, split, window in CASES:
         with tempfile.TemporaryDirectory() as scratch:
-            outcome = hf.run_sync(triage, [str(folder / name)], window, ledger=f"{scratch}/ledger")
+            places = {"ledger": f"{scratch}/ledger", "tickets": f"{scratch}/tickets"}
+            outcome = hf.run_sync(triage, [str(folder / name)], window, **places)
         if not isinstance(outcome, hf.Completed):
             sys.exit(str(outcome.reason))
-        [report] = outcome.value
+        [report] = outcome.value.reports
         wanted = expected(folder / name, split, report.windows.width)
         got = [as_row(finding) for finding in report.findings]
         all_right &= got == wanted

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import query
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TRIAGE = EXAMPLES / "triage.py"
 
@@ -38,11 +40,52 @@ def write_log(path, *hours):
 
 
 def rows(output):
-    return [" ".join(line.split()[1:]) for line in output.splitlines() if re.search(r"\d%", line)]
+    return [
+        " ".join(line.split()[1:]) for line in output.splitlines() if re.match(r" \d{4}-.*%", line)
+    ]
 
 
-def test_the_demo_counts_right_and_rejects_the_faulty_analyst(run):
-    done = run(TRIAGE, EXAMPLES / "checkout.log", "--faulty")
+def tickets(path):
+    return [text for (text,) in query(path, "SELECT text FROM tickets")]
+
+
+def test_the_demo_kills_the_run_and_ends_with_one_ticket_every_time(run, tmp_path):
+    for _ in range(2):
+        done = run(EXAMPLES / "demo.py", "out")
+
+        assert done.returncode == 0, done.stderr
+        story = [
+            "cites these reads",
+            "faulty analyst.*rejected",
+            "died of SIGKILL",
+            "Tickets in the store: 1",
+            "0 reads of the log, 0 writes and 1 read-back",
+            "confirmed by read-back",
+        ]
+        assert re.search(".*".join(story), done.stdout, re.DOTALL), done.stdout
+        [ticket] = tickets(tmp_path / "out" / "demo-tickets.db")
+        assert ticket.endswith("rose from 4.0% to 30.0% at 2026-11-03 09:30")
+    assert os.listdir(tmp_path) == ["out"]
+    cited = re.search(r"(demo/\w+)  21 errors in 70 lines", done.stdout)[1]
+    assert "09:30" in run("-m", "handoffs", "why", cited, "--ledger", "out/demo-ledger.db").stdout
+
+
+def test_the_same_rise_is_filed_once_whoever_runs_it(run, tmp_path):
+    assert run("-m", "handoffs", "run", TRIAGE).returncode == 0
+
+    assert "Ticket 1 already reports this" in run(TRIAGE).stdout
+    assert len(tickets(tmp_path / "tickets.db")) == 1
+
+
+def test_a_ticket_store_that_cannot_be_opened_is_named(run):
+    done = run(TRIAGE, "--tickets", "no/such/folder")
+
+    assert done.returncode == 1
+    assert re.search("not applied.*no/such/folder.*--tickets", done.stderr)
+
+
+def test_the_sample_is_counted_right_and_the_faulty_analyst_is_rejected(run):
+    done = run(TRIAGE, "--faulty")
 
     assert done.returncode == 0, done.stderr
     assert rows(done.stdout) == [
@@ -74,6 +117,7 @@ def test_counts_that_also_occur_in_the_date_are_not_taken_for_an_echo(run, tmp_p
     done = run(TRIAGE, "a.log", "--window", "1h")
 
     assert rows(done.stdout) == ["00:00 0 2 0.0%", "01:00 1 1 100.0% rose, but within chance"]
+    assert "no ticket was filed" in done.stdout
 
 
 def test_the_command_runs_it_and_shows_what_a_verdict_rests_on(run, tmp_path):
@@ -82,7 +126,7 @@ def test_the_command_runs_it_and_shows_what_a_verdict_rests_on(run, tmp_path):
     done = run("-m", "handoffs", "run", TRIAGE, "--json", "--", "a.log", "--window", "1h")
 
     assert done.returncode == 0, done.stderr
-    [report] = json.loads(done.stdout)["value"]
+    [report] = json.loads(done.stdout)["value"]["reports"]
     [finding] = report["findings"]
     assert finding["verdict"] == {
         "before": {"errors": 10, "lines": 987},
@@ -112,4 +156,4 @@ def test_unusable_input_gets_one_clear_message(run, tmp_path, content, options, 
 
     assert done.returncode == 1
     [line] = done.stderr.splitlines()
-    assert message in line
+    assert line.startswith(message)
