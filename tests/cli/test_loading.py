@@ -16,6 +16,7 @@ TWO = """
     ("source", "spec", "says"),
     [
         (ONE, "absent.py", "There is no file absent.py"),
+        (ONE, "long" * 100 + ":one", "There is no file"),
         (ONE, "flows.py:other", "has no flow 'other'. It has: one."),
         (ONE + TWO, "flows.py", "several flows: one, two"),
         ("", "flows.py", "has no flow. Put @hf.flow"),

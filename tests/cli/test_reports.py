@@ -67,6 +67,18 @@ def test_a_rejected_value_is_shown_only_by_why_and_labelled(cli):
     assert why["rejected_value"]["errors"] == 11
 
 
+def test_a_reading_that_failed_its_check_is_labelled_too(cli):
+    @hf.flow
+    async def picky():
+        await hf.handoff(hf.options(counts, checks=[lambda value: False]), 1)
+
+    hf.run_sync(picky, id="a")
+    assert "errors" not in json.dumps(cli.json("show", "a"))
+    why = cli.json("why", "a")
+    assert why["claims"][0]["rejected_value"] == {"errors": 500}
+    assert why["facts"][0]["rejected"] is True
+
+
 def test_why_traces_a_claim_to_its_reading_and_marks_inferences(cli):
     (id,) = hf.run_sync(survey, 1, id="a/b").value
     why = cli.json("why", id)

@@ -97,6 +97,8 @@ class Grounds:
             ("as of", f"{when(fact['as_of'])}, {'final' if fact['final'] else limit}"),
             ("read", when(fact["read_at"])),
         ]
+        if fact["rejected"]:
+            rows.insert(1, ("rejected", ("It failed a check. Do not rely on it.", "red")))
         if fact["hearsay"]:
             rows.insert(1, ("inference", ("Hearsay: it supports no claim.", "yellow")))
         for label, span in rows:

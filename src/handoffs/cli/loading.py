@@ -6,6 +6,7 @@ import importlib
 import importlib.machinery
 import importlib.util
 import inspect
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -28,8 +29,8 @@ _folders: set[Path] = set()  # those that flows have been loaded from
 class FlowFile:
     def __init__(self, path: str) -> None:
         self.path = path
-        self._file = Path(path).expanduser().resolve()
-        if not self._file.is_file():
+        self._file = Path(os.path.realpath(os.path.expanduser(path)))
+        if not os.path.isfile(self._file):
             raise UsageError(f"There is no file {path}. Give the Python file that holds the flow.")
         self._module = _load(self._file)
         marked = {
@@ -73,7 +74,7 @@ class FlowFile:
 def split(spec: str) -> tuple[str, str | None]:
     """FILE[:FLOW] in its two parts. A file's own name may have a colon."""
     path, colon, name = spec.rpartition(":")
-    if not colon or Path(spec).is_file() or spec.endswith(".py"):
+    if not colon or os.path.isfile(spec) or spec.endswith(".py"):
         return spec, None
     return path, name
 
@@ -81,7 +82,7 @@ def split(spec: str) -> tuple[str, str | None]:
 def flow_of(run: str, flow_name: str, where: str, spec: str | None = None) -> tuple[Flow, Any]:
     """A run's flow and its deps: from the file that it recorded, unless `spec` names another."""
     path, name = split(spec or where)
-    if not spec and not Path(path).is_file():
+    if not spec and not os.path.isfile(path):
         lost = f"was in {path}, which is gone" if path else "is not at the top level of a file"
         raise UsageError(
             f"The flow {flow_name} of run {run!r} {lost}. "
@@ -94,7 +95,7 @@ def flow_of(run: str, flow_name: str, where: str, spec: str | None = None) -> tu
 
 def _refuse_namesakes(file: Path) -> None:
     """Python has one module of each name, so a flow could get another folder's `helpers`."""
-    for sibling in file.parent.iterdir():
+    for sibling in file.parent.glob("*") if _folders else ():
         loaded = inspect.getattr_static(sys.modules.get(sibling.stem), "__file__", None)
         if loaded and sibling != file and (sibling.suffix == ".py" or sibling.is_dir()):
             top = Path(loaded).parents[Path(loaded).name == "__init__.py"]

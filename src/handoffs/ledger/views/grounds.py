@@ -10,7 +10,14 @@ from datetime import UTC, datetime
 
 from handoffs.core.facts import Evidence, Fact
 from handoffs.ledger.history import History, StepLog
-from handoffs.ledger.views.parts import View, effects_below, fact_view, item_view, moment
+from handoffs.ledger.views.parts import (
+    View,
+    effects_below,
+    fact_view,
+    item_view,
+    moment,
+    result_view,
+)
 from handoffs.ledger.views.trees import step_view
 
 _USES_LISTED = 20
@@ -27,6 +34,9 @@ def grounds_view(history: History, step: StepLog) -> View:
     asked = [item for item in history.items.values() if item.step in around]
     facts = Evidence(each.evidence for each in (*handed, *around.values()))
     behind = {fact.id for fact in step.evidence}
+    rejected = {
+        s.fact.id for s in around.values() if s.fact and s.end and s.end.status == "rejected"
+    }
     uses = _Uses(history, step, behind)
     return {
         **_claim_view(history, step),
@@ -35,7 +45,7 @@ def grounds_view(history: History, step: StepLog) -> View:
         "effects": effects_below(history, step),
         "asked": [item_view(item) for item in asked],
         "facts": [
-            fact_view(fact) | {"behind_result": fact.id in behind, "uses": uses.of(fact)}
+            fact_view(fact) | {"rejected": fact.id in rejected, "uses": uses.of(fact)}
             for fact in facts
         ],
     }
@@ -58,10 +68,12 @@ def _given_to(history: History, step: StepLog) -> list[StepLog]:
 
 def _claim_view(history: History, step: StepLog) -> View:
     view, end = step_view(history, step), step.end
-    if end and end.value and not step.fact and end.status not in ("completed", "partial"):
-        view["rejected_value"] = end.value.plain()
-    elif end and end.value and step.start.kind == "model":
-        view |= {"value": end.value.plain(), "inference": True}
+    if end and end.value:
+        if end.status in ("completed", "partial"):
+            view |= result_view(end)
+            view["inference"] |= step.start.kind == "model"
+        elif end.status == "rejected" or not step.fact:  # a fact stands even when it is old
+            view["rejected_value"] = end.value.plain()
     return view | {"unchecked": _unchecked(step, view.get("value", view.get("so_far")))}
 
 

@@ -23,6 +23,7 @@ from handoffs.ledger.views.parts import (
 )
 
 _SHORT_ID_CHARS = 6
+_MAY_QUOTE_REJECTED = ("model", "note")  # a reply, or the reason that went back to the model
 
 
 class Folding(msgspec.Struct, frozen=True):
@@ -53,7 +54,7 @@ def step_view(history: History, step: StepLog) -> View:
         "effect": effect_view(effect, history) if (effect := effect_of(step)) else None,
         "late": [_late_view(late) for late in step.late],
     }
-    if start.kind == "model":  # prompts and replies hold text that a check may have rejected
+    if start.kind in _MAY_QUOTE_REJECTED:
         view["input"] = {}
         view.pop("value", None)
         view["late"] = [late | {"value": None} for late in view["late"]]
