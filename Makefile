@@ -5,7 +5,7 @@ VENV ?= .venv
 BENCH_VENV ?= .venv-bench
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench real-model
+.PHONY: demo test lint bench crashes real-model
 
 demo: $(VENV)/.has-core
 	@$(BIN)/python examples/demo.py
@@ -25,6 +25,9 @@ bench: $(BENCH_VENV)/.has-peers
 # make real-model ARGS='--base-url http://127.0.0.1:8080/v1 --model NAME'
 real-model: $(VENV)/.has-dev
 	$(BIN)/python -m benchmarks.real_model $(ARGS)
+
+crashes: $(VENV)/.has-core
+	$(BIN)/python -m benchmarks.crashes $(ARGS)
 
 $(VENV)/.has-core: pyproject.toml constraints.txt
 	$(call install,-e .,handoffs)
