@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from handoffs.core.budgets import Budget
 from handoffs.core.effects import Effect, NotApplied
 from handoffs.core.errors import HandoffsError, LedgerError, UsageError
 from handoffs.core.facts import Evidence, Fact
@@ -26,6 +27,7 @@ from handoffs.runtime.durable import ask, current, now, sleep
 from handoffs.runtime.effects.declaring import effect
 from handoffs.runtime.effects.undoing import compensate
 from handoffs.runtime.flows import flow
+from handoffs.runtime.gates.gate import Gate
 from handoffs.runtime.running import run, run_sync
 from handoffs.runtime.runtime import Runtime
 from handoffs.runtime.sources import provenance, source
@@ -57,6 +59,7 @@ else:
 
 __all__ = [
     "Agent",
+    "Budget",
     "Calculation",
     "Canceled",
     "Completed",
@@ -64,6 +67,7 @@ __all__ = [
     "Evidence",
     "Fact",
     "Failed",
+    "Gate",
     "HandoffsError",
     "InboxItem",
     "Input",

@@ -56,7 +56,8 @@ async def test_after_kill_9_no_finished_model_call_or_read_is_repeated(programs)
     assert process.communicate() == ("", "")  # and so no banner
     before = programs.lines("calls")
 
-    assert programs.run(KILLED, "finish") == "[12, 14, 16] 3 6"
+    # Six calls were answered; the three that the kill cut off stay charged.
+    assert programs.run(KILLED, "finish") == "[12, 14, 16] 3 9"
     assert programs.lines("calls") == before
 
 

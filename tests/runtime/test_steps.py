@@ -48,7 +48,7 @@ async def test_a_time_out_is_unknown_and_cancels_every_descendant(ledger):
     assert (outcome.status, outcome.reason.code, outcome.usage.handoffs) == (
         "unknown",
         "timeout",
-        2,
+        1,
     )
     assert endings(ledger) == ALL_CANCELED | {"parent": "unknown", "caller": "completed"}
     assert family.stopped.is_set()
@@ -230,4 +230,6 @@ async def test_endless_delegation_is_stopped():
         return await delegate(depth + 1)
 
     outcome = await hf.run(delegate, 0)
+    assert (outcome.reason.code, outcome.usage.handoffs) == ("over_budget", 33)
+    outcome = await hf.run(hf.options(delegate, budget=hf.Budget(depth=1000)), 0)
     assert (outcome.status, "over 100 steps deep" in outcome.reason.message) == ("failed", True)

@@ -45,7 +45,7 @@ async def test_a_completed_outcome_says_what_was_done_and_on_what_it_rests():
     outcome = await handed_off(swallowing(healthy))
     assert (outcome.value, outcome.done, outcome.not_done) == ("all is well", ("healthy",), ())
     assert [(fact.source, fact.value) for fact in outcome.evidence] == [("healthy", 7)]
-    assert (outcome.usage.handoffs, outcome.inference) == (1, False)
+    assert (outcome.usage.handoffs, outcome.inference) == (0, False)
 
 
 @pytest.mark.parametrize(

@@ -10,19 +10,23 @@ from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
 
-from handoffs.agents import models
+from handoffs.agents import models, prices
 from handoffs.agents.answers import ANSWER_TOOL, AnswerForm, is_prose
 from handoffs.agents.conversation import Conversation
+from handoffs.agents.prices import Price
+from handoffs.agents.requests import Asking
 from handoffs.agents.telling import tell_task
 from handoffs.agents.toolbox import Toolbox
 from handoffs.agents.tools import REPORT, TargetTool, Tool, json_of
+from handoffs.core.budgets import Budget
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import Stop, cause, decide
-from handoffs.core.payloads import explain
+from handoffs.core.payloads import encode, explain
 from handoffs.core.secrets import Secrets
 from handoffs.runtime.branches import BRANCH, Branch
 from handoffs.runtime.clock import Duration, count
 from handoffs.runtime.durable import Note
+from handoffs.runtime.gates.gate import Gate
 from handoffs.runtime.results import Output, Verdict
 from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import Call, CheckFunction
@@ -42,6 +46,9 @@ class _Options(TypedDict, total=False):
     retries: int
     require_tools: bool
     optional: bool
+    budget: Budget | None
+    gate: Gate | None
+    price: Price | None
     max_turns: int
     repairs: int
     max_result_chars: int
@@ -61,6 +68,7 @@ class Agent(Worker[T]):
     """
 
     is_model = True
+    holds_slot = False  # its gate is its provider's, and each model call passes it
 
     if TYPE_CHECKING:
 
@@ -95,6 +103,9 @@ class Agent(Worker[T]):
         retries: int = 0,
         require_tools: bool = True,
         optional: bool = False,
+        budget: Budget | None = None,
+        gate: Gate | None = None,
+        price: Price | None = None,
         max_turns: int = 30,
         repairs: int = 2,
         max_result_chars: int = 100_000,
@@ -111,10 +122,13 @@ class Agent(Worker[T]):
             timeout=timeout,
             retries=retries,
             optional=optional,
+            budget=budget,
+            gate=gate,
         )
         if not isinstance(instructions, str):
             raise UsageError(f"The instructions of {name} must be text. Pass the rest as inputs.")
         self.model = models.checked(model)
+        self.price = prices.checked(price)
         self.settings = settings or ModelSettings()
         self.max_turns = count(max_turns, "max_turns", least=1)
         self.repairs = count(repairs, "repairs")
@@ -126,6 +140,11 @@ class Agent(Worker[T]):
         self.instructions = instructions
         self._offered = self._offer(bool(self.tools) if can_report is None else can_report)
         self._definitions = [tool.definition for tool in self._offered.values()]
+        forms = [*self._definitions, *([] if self._form.is_text else [self._form.as_tool])]
+        self._schema_bytes = sum(
+            len(encode([each.name, each.description, each.parameters_json_schema]))
+            for each in forms
+        )
 
     def _offer(self, can_report: bool) -> dict[str, Tool]:
         offered: dict[str, Tool] = {}
@@ -151,7 +170,13 @@ class Agent(Worker[T]):
 
     async def _converse(self, step: Step, model: Model) -> Verdict:
         secrets = step.run.secrets
-        talk = Conversation(step.branch, model, secrets.withhold(self.instructions), self.settings)
+        talk = Conversation(
+            step.branch,
+            Asking(model, self.gate, self.price),
+            secrets.withhold(self.instructions),
+            self.settings,
+            self._schema_bytes,
+        )
         talk.say(tell_task(step.call, secrets))
         toolbox = Toolbox(step, self._offered, self.max_result_chars)
         only_answers = not self._offered and not self._form.is_text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
 from typing import cast
 
 from pydantic_ai.direct import model_request
@@ -14,15 +15,18 @@ from pydantic_ai.messages import (
     ToolReturnPart,
     UserPromptPart,
 )
-from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
 
-from handoffs.agents.requests import recorded_request
+from handoffs.agents.requests import Asking, recorded_request
 from handoffs.agents.tools import json_of
 from handoffs.core.payloads import digest, encode
 from handoffs.runtime.branches import Branch
 
 REQUEST_TIMEOUT_S = 600.0
+# What a chat template adds to each message, and what a provider adds to a request with tools.
+_FRAME_TOKENS = 24
+_HIDDEN_TOKENS = {"anthropic": 1000, "bedrock": 1000}
 
 
 class Conversation:
@@ -30,9 +34,20 @@ class Conversation:
     before it, which leaves out the times and ids that differ from one execution to the next."""
 
     def __init__(
-        self, branch: Branch, model: Model, instructions: str, settings: ModelSettings
+        self,
+        branch: Branch,
+        asking: Asking,
+        instructions: str,
+        settings: ModelSettings,
+        schema_bytes: int,
     ) -> None:
-        self.model = model
+        self.model = model = asking.model
+        self._asking = asking
+        # A token is at least a byte, so bytes bound what a provider has not yet counted for us.
+        self._schema_tokens = schema_bytes + _HIDDEN_TOKENS.get(model.system, 0) * bool(
+            schema_bytes
+        )
+        self._most_tokens = 0
         self.turn = 0
         self._branch, self._instructions = branch, instructions or None
         self._settings = {"request_timeout": REQUEST_TIMEOUT_S, **(model.settings or {})}
@@ -59,21 +74,32 @@ class Conversation:
         settings = dict(self._settings)
         if parameters.function_tools and not parameters.allow_text_output:
             settings["tool_choice"] = "none"  # to Pydantic AI, none but the answer's
-        response = await recorded_request(
-            self._branch,
-            self.model,
-            lambda: model_request(
+
+        def send(max_tokens: int | None) -> Awaitable[ModelResponse]:
+            limit = {"max_tokens": max_tokens} if max_tokens else {}
+            return model_request(
                 self.model,
                 self._messages,
-                model_settings=cast(ModelSettings, settings),
+                model_settings=cast(ModelSettings, settings | limit),
                 model_request_parameters=parameters,
-            ),
+            )
+
+        response = await recorded_request(
+            self._branch,
+            self._asking,
+            send,
+            self._most_tokens + self._schema_tokens,
+            cast(int | None, settings.get("max_tokens")),
             turn=self.turn,
             conversation=self.digest,
         )
         self._messages.append(response)
         self._chain(response.text, [(it.tool_name, json_of(it)) for it in response.tool_calls])
+        if response.usage.input_tokens:
+            self._most_tokens = response.usage.total_tokens + _FRAME_TOKENS
         return response
 
     def _chain(self, *said: object) -> None:
-        self.digest = digest(encode([self.digest, said]), 16)
+        material = encode([self.digest, said])
+        self.digest = digest(material, 16)
+        self._most_tokens += len(material) - len(self.digest) + _FRAME_TOKENS

@@ -6,16 +6,20 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
 from pydantic import TypeAdapter
 from pydantic_ai import exceptions as errors
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
 
+from handoffs.agents.prices import Price, Pricing
 from handoffs.core.outcomes import Status, Stop, Usage
 from handoffs.runtime.branches import Branch
 from handoffs.runtime.durable import ModelCall
 from handoffs.runtime.faults import http_status, retry_after
+from handoffs.runtime.gates.gate import Gate
+from handoffs.runtime.spending import Passage
 from handoffs.runtime.steps import Step
 
 _RESPONSE = TypeAdapter(ModelResponse)
@@ -54,60 +58,63 @@ _HTTP_KINDS: dict[int, type[Exception]] = {
     504: errors.ModelTimeoutError,
 }
 
-_unpriced: set[tuple[str | None, ...]] = set()
+# After these the provider may have done the work, and charged for it.
+_UNANSWERED = (
+    errors.ModelRequestTimeout,
+    errors.ModelConnectionError,
+    errors.UnexpectedModelBehavior,
+)
+
+
+class Asking(msgspec.Struct):
+    """How one worker uses a model. `price` is for one that genai-prices does not know."""
+
+    model: Model
+    gate: Gate | None = None
+    price: Price | None = None
 
 
 async def recorded_request(
     caller: Branch,
-    model: Model,
-    send: Callable[[], Awaitable[ModelResponse]],
+    asking: Asking,
+    send: Callable[[int | None], Awaitable[ModelResponse]],
+    input_tokens: int,
+    max_tokens: int | None,
     /,
     **identity: Any,
 ) -> ModelResponse:
     """The reply that `send` gets, or the one that it got before for this `identity`.
 
-    Raises `NotCompleted` unless the reply is whole.
+    `input_tokens` is the most that the request can hold. `send` is given the `max_tokens` to ask
+    for, which a budget may set or lower. Raises `NotCompleted` unless the reply is whole.
     """
+    model = asking.model
     live: list[ModelResponse] = []
 
     async def request(step: Step) -> Any:
-        step.usage = Usage(model_calls=1)
-        try:
-            response = await send()
-        except errors.FallbackExceptionGroup as group:
-            failures = [_failure(error, model, step) for error in group.exceptions]
-            raise ExceptionGroup("Every model failed.", failures) from None
-        except (errors.AgentRunError, errors.UserError) as error:
-            raise _failure(error, model, step) from None
-        step.usage = usage_of(response)
+        pricing = Pricing(model, asking.price)
+        downstream = (model.system, model.base_url or id(model))
+        passage = Passage(step, downstream, asking.gate, model.model_name)
+        price = pricing.most if pricing.is_known else None
+        async with passage.paid(price, input_tokens, max_tokens) as limit:
+            try:
+                response = await send(limit)
+            except (errors.FallbackExceptionGroup, errors.AgentRunError, errors.UserError) as error:
+                tried = error.exceptions if isinstance(error, ExceptionGroup) else [error]
+                if not any(isinstance(each, _UNANSWERED) for each in tried):
+                    passage.used = Usage(model_calls=1)
+                failures = [_failure(each, model, step) for each in tried]
+                if len(failures) == 1:
+                    raise failures[0] from None
+                raise ExceptionGroup("Every model failed.", failures) from None
+            if not response.usage.unmeasured_requests or not passage.is_limited:
+                passage.used = pricing.usage_of(response)
         _require_whole(response, model.model_name)
         live.append(response)
         return _RESPONSE.serializer.to_python(response, mode="json", exclude_none=True)
 
     record = await ModelCall("model", request).recorded(caller, **identity)
     return live[0] if live else _RESPONSE.validate_python(record)
-
-
-def usage_of(response: ModelResponse) -> Usage:
-    used = response.usage
-    return Usage(
-        0, 1, used.input_tokens, used.cache_read_tokens, used.output_tokens, _usd(response)
-    )
-
-
-def _usd(response: ModelResponse) -> float:
-    if response.usage.cost is not None:
-        return float(response.usage.cost)
-    # To find that a model has no price takes a search through every provider's list.
-    model = response.model_name, response.provider_name, response.provider_url
-    if model not in _unpriced:
-        try:
-            return float(response.cost().total_price)
-        except LookupError:
-            _unpriced.add(model)
-        except ValueError:  # this reply did not say what it used
-            pass
-    return 0.0
 
 
 def _require_whole(response: ModelResponse, name: str) -> None:

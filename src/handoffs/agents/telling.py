@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
+from handoffs.core.effects import APPLIED, Effect
 from handoffs.core.outcomes import BaseOutcome, Completed, Outcome, Partial, Status
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import encode
@@ -18,19 +20,46 @@ _WHAT_NOW: dict[Status, str] = {
     "stale": "Its result is too old to use. Call it again, or say what is missing.",
     "partial": "Only part of the work was done. Do not present it as the whole.",
 }
+_WHAT_NOW_FOR_A_WRITE = {
+    "denied": "Say that it was denied.",
+    "conflict": "Do not work around the key. Say what was already done under it.",
+    "nothing_to_undo": "Do not say that it was undone.",
+    "evidence_changed": "Do not say that it was done.",
+    "not_applied": "Correct the call, or say that it was not done.",
+    "undelivered": "Make the same call again, or say that it was not done.",
+    "effect_unknown": "Do not try it another way. Say that you do not know whether it was done.",
+    "earlier_unknown": "Say that it was not done.",
+}
+# Settling a write is for a person. A model with a shell must not be handed the command.
+_RESOLVE_COMMAND = re.compile(r": find out, then run `handoffs resolve .*? --not-applied`")
+_WRITES_NAMED = 20
 
 
 def tell_outcome(outcome: Outcome[Any], secrets: Secrets) -> str:
     """A tool's outcome, in words that a model can act on."""
     if isinstance(outcome, Completed):
-        return _text(outcome.value, secrets)
-    said = f"Status: {outcome.status}. {outcome.reason.message}"
+        value = _text(outcome.value, secrets)
+        reused = [_made_before(each, outcome.run) for each in outcome.effects if each.reused]
+        return f"Not done again: {_listed(reused)}.\nResult: {value}" if reused else value
+    said = f"Status: {outcome.status}. {_RESOLVE_COMMAND.sub('', outcome.reason.message)}"
     if outcome.reason.code == "definite_error":
         return f"{said} That is its answer, and the same call will get it again."
-    said = f"{said} {_WHAT_NOW[outcome.status]}"
+    said = f"{said} {_WHAT_NOW_FOR_A_WRITE.get(outcome.reason.code, _WHAT_NOW[outcome.status])}"
+    if made := [each.action for each in outcome.effects if each.state in APPLIED]:
+        said += f"\nThese writes were made, so do not make them again: {_listed(made)}"
     if isinstance(outcome, Partial):
         said += f"\nMissing: {'; '.join(outcome.missing)}\nSo far: {_text(outcome.so_far, secrets)}"
     return said
+
+
+def _made_before(effect: Effect, run: str) -> str:
+    when = f"by run {effect.run} on {effect.at:%Y-%m-%d at %H:%M} UTC"
+    return f"{effect.action} was already made {'earlier in this run' if effect.run == run else when}"
+
+
+def _listed(writes: list[str]) -> str:
+    rest = f", and {len(writes) - _WRITES_NAMED} more" if len(writes) > _WRITES_NAMED else ""
+    return "; ".join(writes[:_WRITES_NAMED]) + rest
 
 
 def tell_task(call: Call, secrets: Secrets) -> str:

@@ -86,6 +86,7 @@ class BaseOutcome(msgspec.Struct, frozen=True, kw_only=True):
     checks: tuple[Check, ...] = ()
     usage: Usage = NO_USAGE
     inference: bool = False
+    notes: tuple[str, ...] = ()  # what a caller should know that does not change the status
 
     @property
     def run(self) -> str:

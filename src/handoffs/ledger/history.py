@@ -10,7 +10,7 @@ import msgspec
 from handoffs.core.effects import Effect
 from handoffs.core.facts import NO_EVIDENCE, Evidence, Fact
 from handoffs.core.inbox import InboxItem
-from handoffs.core.outcomes import InputRequired, Outcome, Reason, build
+from handoffs.core.outcomes import NO_USAGE, InputRequired, Outcome, Reason, Usage, build
 from handoffs.ledger.ledger import Ledger
 from handoffs.ledger.records import (
     ROOT,
@@ -18,13 +18,16 @@ from handoffs.ledger.records import (
     Cancel,
     Decided,
     Ended,
+    Extended,
     Late,
     Moved,
     Notified,
     Opened,
     Record,
     Reopened,
+    Reserved,
     Start,
+    Worked,
 )
 
 _ITEMS_IN_MESSAGE = 5
@@ -42,6 +45,10 @@ class StepLog(msgspec.Struct):
     evidence: Evidence = NO_EVIDENCE
     effect: Effect | None = None  # the one it stands for; `History.effects` has its latest state
     effects: tuple[Effect, ...] = ()  # all below it, as they were when it ended
+    charged: Usage = NO_USAGE  # for a model call: all of its tries, answered or not
+    worked_s: float = 0.0
+    grants: dict[str, dict[str, float]] = {}
+    refused: bool = False  # a budget kept it from starting
 
     def walk(self) -> Iterator[StepLog]:
         """This step and all below it, parents first."""
@@ -49,6 +56,11 @@ class StepLog(msgspec.Struct):
         while stack:
             yield (step := stack.pop())
             stack.extend(reversed(step.children))
+
+
+def is_handoff(kind: str, parent_kind: str) -> bool:
+    """What budgets and usage count as a handoff. A worker's tool calls are its own work."""
+    return kind in ("flow", "worker") or (parent_kind == "flow" and kind in ("source", "effect"))
 
 
 def outcome_from(
@@ -67,6 +79,7 @@ def outcome_from(
         checks=end.checks,
         usage=end.usage,
         inference=end.inference,
+        notes=end.notes,
     )
 
 
@@ -111,6 +124,12 @@ class History:
                 self.effect_steps[record.effect.id] = record.step
                 if record.step in self.steps:
                     self.steps[record.step].effect = record.effect
+            case Reserved():
+                self.steps[record.step].charged += record.usage
+            case Worked():
+                self.steps[record.step].worked_s += record.seconds
+            case Extended():
+                self.steps[record.step].grants[record.grant] = record.amounts
             case Reopened():
                 for step in record.steps:
                     self.steps[step].end = None
@@ -149,6 +168,9 @@ class History:
         step = self.steps[end.step]
         step.end, start = end, step.start
         self.last_tick = max(self.last_tick, end.tick)
+        step.refused = end.reason.code == "over_budget" and not step.children
+        if start.kind == "model":
+            step.charged = end.usage
         if end.effects:
             step.effects = tuple(
                 msgspec.structs.replace(self.effects[id], state=state, reused=reused)

@@ -81,6 +81,7 @@ class Ended(_Record):
     rests_on: tuple[str, ...] = ()  # the steps below it whose evidence is its evidence
     effects: tuple[tuple[str, EffectState, bool], ...] = ()  # id, state at the end, and if reused
     inference: bool = False
+    notes: tuple[str, ...] = ()
     abandoned: bool = False  # its caller stopped waiting and saw no outcome
 
 
@@ -98,6 +99,28 @@ class Moved(_Record):
 
     step: str
     effect: Effect
+
+
+class Reserved(_Record):
+    """A model call is about to be made. This is charged unless its step's end says otherwise."""
+
+    step: str
+    usage: Usage
+
+
+class Worked(_Record):
+    """More of a budget's working time has been used."""
+
+    step: str
+    seconds: float
+
+
+class Extended(_Record):
+    """A person raised the limits of this step's budget by these amounts."""
+
+    step: str
+    grant: str
+    amounts: dict[str, float]
 
 
 class Reopened(_Record):
@@ -132,7 +155,20 @@ class Cancel(_Record):
     by: str
 
 
-Record: TypeAlias = Opened | Ended | Late | Moved | Reopened | Asked | Decided | Notified | Cancel
+Record: TypeAlias = (
+    Opened
+    | Ended
+    | Late
+    | Moved
+    | Reserved
+    | Worked
+    | Extended
+    | Reopened
+    | Asked
+    | Decided
+    | Notified
+    | Cancel
+)
 
 # The kinds that someone other than a run's owner may add, and that the owner must take in.
 NEWS = ("decided", "cancel")

@@ -6,9 +6,11 @@ import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar, overload
 
+from handoffs.core.budgets import Budget
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import Outcome
 from handoffs.runtime.branches import BRANCH, Branch, single_call
+from handoffs.runtime.budgets import checked as checked_budget
 from handoffs.runtime.clock import Duration, count, seconds
 from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import CheckFunction, Target, functions, target_of
@@ -20,7 +22,16 @@ _LONGEST_BACKOFF_S = 30.0
 # Asking for longer than this is an answer for the caller, not a reason to stall.
 _LONGEST_RETRY_AFTER_S = 300.0
 # Another attempt cannot change these.
-_FINAL_CODES = ("denied", "conflict", "over_budget", "not_allowed", "wrong_use", "definite_error")
+_FINAL_CODES = (
+    "denied",
+    "conflict",
+    "over_budget",
+    "not_allowed",
+    "wrong_use",
+    "definite_error",
+    "no_price",
+    "gate_deadlock",
+)
 
 
 def current_branch(what: str) -> Branch:
@@ -94,7 +105,7 @@ def options(target: Callable[..., Awaitable[T]], /, **settings: Any) -> Target[T
 @overload
 def options(target: Callable[..., T], /, **settings: Any) -> Target[T]: ...
 def options(target: Any, /, **settings: Any) -> Target[Any]:
-    """The target with other settings for one use: `timeout`, `retries`, `checks` or `task`.
+    """The target with other settings: `timeout`, `retries`, `budget`, `checks` or `task`.
 
     `checks` are added to the target's own. `task` names the job, so that a later handoff with
     the same name counts as another attempt at it, and one with another name does not.
@@ -108,15 +119,17 @@ def _with_options(
     timeout: Duration | None = None,
     retries: int | None = None,
     checks: Iterable[CheckFunction] = (),
+    budget: Budget | None = None,
     task: object = None,
     **unknown: Any,
 ) -> Target[T]:
     if unknown:
-        known = "timeout, retries, checks and task"
+        known = "timeout, retries, budget, checks and task"
         raise UsageError(f"hf.options has no `{next(iter(unknown))}`. It takes {known}.")
     return target.changed(
         timeout=target.timeout if timeout is None else seconds(timeout, "timeout"),
         retries=target.retries if retries is None else count(retries, "retries"),
+        budget=checked_budget(budget) or target.budget,
         checks=target.checks + functions(checks, "checks"),
         task=target.task if task is None else str(task),
     )
@@ -125,18 +138,21 @@ def _with_options(
 class _Place:
     """One input's place among the `limit` that a fan-out may have at work."""
 
-    __slots__ = ("_held", "_over", "_room")
+    __slots__ = ("_held", "_over", "_room", "_taking")
 
     def __init__(self, room: asyncio.Semaphore) -> None:
         self._room, self._held, self._over = room, True, False
+        self._taking: asyncio.Lock | None = None
 
     async def take(self) -> None:
-        if not self._held:
-            await self._room.acquire()
-            if self._held or self._over:  # another branch of the same input got there first
-                self._room.release()
-            else:
+        # One branch takes it for all of its input: a second would wait for the first one's room.
+        self._taking = self._taking or asyncio.Lock()
+        async with self._taking:
+            if not self._held and not self._over:
+                await self._room.acquire()
                 self._held = True
+                if self._over:
+                    self.give_back()
 
     def give_back(self) -> None:
         if self._held:

@@ -81,5 +81,9 @@ class Countdown:
     def pause(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
-            self._timer = None
-            self._left_s = max(0.0, self._left_s - max(0.0, self._clock.now() - self._since))
+            self._left_s, self._timer = self.left_s, None
+
+    @property
+    def left_s(self) -> float:
+        passed_s = max(0.0, self._clock.now() - self._since) if self._timer else 0.0
+        return max(0.0, self._left_s - passed_s)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
+import re
 import traceback
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,6 +21,17 @@ _MESSAGE_CHARS = 1000
 _TRACE_FRAMES = 12
 _OUR_CODE = str(Path(__file__).parent.parent)
 
+_DEFAULT_PAUSE_S = 1.0
+_RATE_LIMIT = re.compile(
+    r"rate[ _-]?limit(?:ed|[ _](?:\w+ ){0,2}(?:exceeded|reached|hit|error))"
+    r"|(?:exceeded|hit|reached) (?:\w+ ){0,3}rate[ _-]?limit|^rate[ _-]?limit\b|too many requests",
+    re.IGNORECASE,
+)
+_TRY_AGAIN = re.compile(
+    r"(?:retry[ _-]after|(?:try again|retry) in)\D{0,3}(\d{1,9}(?:\.\d+)?) ?(ms|min|m\b|h|s)?",
+    re.IGNORECASE,
+)
+_UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
 _DEFINITE_ERRORS = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _DEFINITE_STATUSES = (400, 404, 409, 410, 422)
 
@@ -39,6 +51,16 @@ def is_definite(error: BaseException) -> bool:
     return isinstance(error, _DEFINITE_ERRORS) or http_status(error) in _DEFINITE_STATUSES
 
 
+def is_outage(error: BaseException) -> bool:
+    """Whether an error, or the one that it was raised from, says that no answer was to be had."""
+    return any(
+        isinstance(each, ConnectionError | TimeoutError)
+        or (http_status(each) or 0) in (408, 429, *range(500, 600))
+        for each in (error, error.__cause__)
+        if each is not None
+    )
+
+
 def retry_after(error: BaseException, now: float) -> float | None:
     """The seconds that an error asks us to wait, from the error itself or from `Retry-After`."""
     asked = getattr(error, "retry_after", None)
@@ -46,7 +68,8 @@ def retry_after(error: BaseException, now: float) -> float | None:
         if asked is None and hasattr(headers := getattr(holder, "headers", None), "get"):
             asked = headers.get("Retry-After") or headers.get("retry-after")  # type: ignore[union-attr]
     if asked is None:
-        return None
+        said = _TRY_AGAIN.search(_text(error)) if is_rate_limit(error) else None
+        return float(said[1]) * _UNIT_S[(said[2] or "s").lower()] if said else None
     with contextlib.suppress(TypeError, ValueError):
         return max(0.0, wait_s) if math.isfinite(wait_s := float(asked)) else None
     with contextlib.suppress(TypeError, ValueError):
@@ -57,12 +80,30 @@ def retry_after(error: BaseException, now: float) -> float | None:
     return None
 
 
+def push_back(error: BaseException, now: float) -> float | None:
+    """For how long an error asks everyone to stay away, if it does."""
+    if isinstance(error, NotCompleted):  # that was another step's downstream
+        return None
+    if isinstance(error, Stop):
+        reason = error.cause.reason
+        return reason.retry_after or (_DEFAULT_PAUSE_S if reason.code == "rate_limited" else None)
+    wait_s = retry_after(error, now)
+    return _DEFAULT_PAUSE_S if wait_s is None and is_rate_limit(error) else wait_s
+
+
+def is_rate_limit(error: BaseException) -> bool:
+    return http_status(error) == 429 or bool(_RATE_LIMIT.search(_text(error)))
+
+
+def _text(error: BaseException) -> str:
+    with contextlib.suppress(Exception):  # its `__str__` may itself be broken
+        return explain(error) if type(error).__name__ == "ValidationError" else str(error)
+    return ""
+
+
 def describe(error: BaseException, secrets: Secrets) -> str:
     """An error in one short piece of text that holds no secret."""
-    text = ""
-    with contextlib.suppress(Exception):  # its `__str__` may itself be broken
-        text = explain(error) if type(error).__name__ == "ValidationError" else str(error)
-    text = secrets.scrub(text)[:_MESSAGE_CHARS].strip().rstrip(".")
+    text = secrets.scrub(_text(error))[:_MESSAGE_CHARS].strip().rstrip(".")
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
@@ -91,7 +132,7 @@ def _classify(error: BaseException, name: str, text: str, timed: bool) -> tuple[
     status = http_status(error) or 0
     if isinstance(error, UsageError):
         return "failed", "wrong_use", f"In {name}: {text.partition(': ')[2]}."
-    if status == 429:
+    if is_rate_limit(error):
         return "failed", "rate_limited", f"{name} was rate-limited ({text}).{later}"
     if isinstance(error, TimeoutError) or status in (408, 504):
         return "unknown", "timeout", f"{name} got no answer in time ({text}).{later}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar, overload
 
+from handoffs.core.budgets import Budget
 from handoffs.core.errors import UsageError
 from handoffs.runtime.clock import Duration
 from handoffs.runtime.functions import FunctionTarget
@@ -33,6 +34,7 @@ def flow(
     *,
     name: str | None = None,
     timeout: Duration | None = None,
+    budget: Budget | None = None,
     context: str | Iterable[str] = (),
     on_wait: WaitHook | None = None,
 ) -> Callable[[F], F]: ...

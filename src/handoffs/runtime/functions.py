@@ -106,6 +106,11 @@ class FunctionTarget(Target[T]):
                 return tuple(item), {}
         return (item,), {}
 
+    def weigh(self, call: Call) -> int:
+        if callable(self.weight):
+            return self.signature.call_companion(self.weight, call.named)  # type: ignore[no-any-return]
+        return self.weight
+
     async def perform(self, step: Step) -> Any:
         returned = await self.invoke(step.call)
         if "unawaited" in vars(step):

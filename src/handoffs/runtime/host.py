@@ -24,6 +24,8 @@ from handoffs.runtime.clock import Clock
 from handoffs.runtime.desk import Desk
 from handoffs.runtime.durable import Note
 from handoffs.runtime.effects.sending import Sending
+from handoffs.runtime.gates.gate import Gate
+from handoffs.runtime.gates.lines import SharedLine
 from handoffs.runtime.inbox import WaitHook
 from handoffs.runtime.owners import Owner, Processes
 from handoffs.runtime.replay import REOPENABLE, steps_to_reopen
@@ -176,6 +178,8 @@ class Host:
         self.flows: dict[str, Target[Any]] = {}  # those whose runs it continues by itself
         self.drivers: dict[str, Driver] = {}
         self.sending: dict[str, set[Sending]] = {}  # by effect: the writes in flight
+        self.lines: dict[str, SharedLine] = {}  # in front of named gates
+        self.default_gates: dict[object, Gate] = {}
         self.effect_names: dict[str, str] = {}
         self._beyond_us: set[str] = set()  # runs that this program cannot continue
         self._stragglers: set[asyncio.Task[Any]] = set()
@@ -226,13 +230,13 @@ class Host:
 
     async def _keep(self) -> None:
         while True:
-            if self.drivers or self.flows or self.sending:
+            if self.drivers or self.flows or self.sending or self._stragglers:
                 with contextlib.suppress(LedgerError):  # each run finds out from its own writes
                     await self._look_around()
             await asyncio.sleep(self._poll_s)
 
     async def _look_around(self) -> None:
-        if self.drivers or self.sending:
+        if self.drivers or self.sending or self._stragglers:
             await self.owner.hold()
         rows = await self.ledger.store.runs(ACTIVE)
         active = {row.id for row in rows}
@@ -240,6 +244,8 @@ class Host:
             if driver.run:
                 for step in driver.run.root.open_steps():
                     step.announce()
+                    if step.account:
+                        step.account.save_worked()
                 if id not in active:  # another owner may have taken it and ended it
                     driver.run.look_for_news()
         for row in reversed(rows):
@@ -265,6 +271,8 @@ class Host:
                 await asyncio.wait(self._stragglers, timeout=_STRAGGLERS_S)
             for task in self._stragglers:
                 task.cancel()
+            if returning := [line.task for line in self.lines.values() if line.task]:
+                await asyncio.wait(returning, timeout=_STRAGGLERS_S)
             with contextlib.suppress(HandoffsError):
                 await self.owner.resign()
         finally:

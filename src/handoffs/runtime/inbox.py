@@ -181,9 +181,14 @@ class RunInbox:
                 waiter.set()
             if item.kind == "diverged":
                 self.release_deferred()
-            while item.kind == "unknown" and self._interruptible:
-                if waiter := self._waiters.get(self._interruptible.pop()):
-                    waiter.set()
+            if item.kind == "unknown":
+                self.interrupt()
+
+    def interrupt(self) -> None:
+        """An effect has been settled, so the requests that a guard made may be needless."""
+        while self._interruptible:
+            if waiter := self._waiters.get(self._interruptible.pop()):
+                waiter.set()
 
     def change(self, id: str, state: ItemState) -> tuple[Decided, Put]:
         """The record and the cell by which the run itself changes an item's state."""

@@ -264,6 +264,9 @@ class Run:
         outcome = self.root.outcome
         if outcome is None:
             tasks = [step.task for step in self.root.open_steps() if step.task]
+            for step in self.root.open_steps():
+                if step.account:
+                    step.account.save_worked(finally_=True)
             self.stop(Closed())
             await asyncio.wait(tasks, timeout=_UNWIND_S)
             outcome = self.history.waiting()

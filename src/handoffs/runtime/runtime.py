@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from handoffs.core.effects import Effect
 from handoffs.core.errors import Unrecordable, UsageError
+from handoffs.core.gates import GateStatistics
 from handoffs.core.inbox import InboxItem
 from handoffs.core.outcomes import Outcome
 from handoffs.core.unpacking import Reader
@@ -18,6 +19,7 @@ from handoffs.ledger.location import Location, open_store
 from handoffs.ledger.store import RunRow, Store
 from handoffs.runtime.branches import BRANCH
 from handoffs.runtime.clock import Clock, Duration, seconds
+from handoffs.runtime.gates import lines
 from handoffs.runtime.host import ACTIVE, POLL_S, Driver, Entry, Host
 from handoffs.runtime.inbox import WaitHook
 from handoffs.runtime.owners import Processes
@@ -91,7 +93,12 @@ class Runtime:
         assert entry.target
         self.host.flows.setdefault(entry.target.name, entry.target.original)
         id = run_id(id)
-        await self._take(id, entry)
+        driver = await self._take(id, entry)
+        if driver.run is None and driver.task.cancelled():
+            raise UsageError(
+                f"Starting run {id!r} was cut short, as when its Runtime closes. "
+                "Start it again with this id."
+            )
         return id
 
     async def resume(self, id: str, flow: Any = None) -> Outcome[Any]:
@@ -109,6 +116,11 @@ class Runtime:
     async def runs(self, *statuses: str, limit: int | None = None) -> list[RunRow]:
         """The ledger's runs, newest first."""
         return await self.host.ledger.store.runs(statuses, limit)
+
+    async def gates(self) -> list[GateStatistics]:
+        """Every named gate that has been used on this ledger, with its holders in all processes."""
+        cells = await self.host.ledger.store.open_cells(lines.SPACE)
+        return [GateStatistics.of(cell.key, lines.decode_state(cell.body)) for cell in cells]
 
     async def inbox(self) -> list[InboxItem]:
         """Everything that waits for a person, oldest first."""

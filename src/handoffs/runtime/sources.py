@@ -15,8 +15,9 @@ from handoffs.core.payloads import preview
 from handoffs.ledger.records import Provenance
 from handoffs.runtime.branches import BRANCH
 from handoffs.runtime.clock import Duration, seconds
-from handoffs.runtime.faults import describe, is_definite
+from handoffs.runtime.faults import describe, is_definite, is_rate_limit
 from handoffs.runtime.functions import FunctionTarget
+from handoffs.runtime.gates.gate import Gate
 from handoffs.runtime.results import Verdict
 from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import Target
@@ -66,7 +67,7 @@ class Source(FunctionTarget[T]):
         try:
             returned = await super().perform(step)
         except Exception as error:
-            if not (isinstance(error, self.answers) or is_definite(error)):
+            if is_rate_limit(error) or not (isinstance(error, self.answers) or is_definite(error)):
                 raise
             answer = describe(error, run.secrets)
             message = f"{self.name} answered {answer}. Check what it was asked for."
@@ -138,6 +139,8 @@ def source(
     answers: Iterable[type[Exception]] = (),
     timeout: Duration | None = DEFAULT_TIMEOUT_S,
     retries: int = 0,
+    gate: Gate | None = None,
+    weight: int | Callable[..., int] = 1,
     context: str | Iterable[str] = (),
 ) -> Callable[[F], F]: ...
 def source(function: Any = None, /, **settings: Any) -> Any:

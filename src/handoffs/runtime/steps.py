@@ -23,6 +23,7 @@ from handoffs.core.payloads import digest
 from handoffs.ledger.history import StepLog, outcome_from
 from handoffs.ledger.records import Ended, Late, Moved, Opened, Provenance, Start
 from handoffs.runtime.branches import BRANCH, Branch
+from handoffs.runtime.budgets import Account, admit
 from handoffs.runtime.clock import Countdown, Timer
 from handoffs.runtime.effects import guards
 from handoffs.runtime.faults import causes_of, describe
@@ -32,6 +33,7 @@ from handoffs.runtime.tally import WORK, Tally
 from handoffs.runtime.targets import Call, Target
 
 if TYPE_CHECKING:
+    from handoffs.runtime.gates.tickets import Ticket
     from handoffs.runtime.runs import Run
 
 # A replayed step that its caller once gave up on waits for that to happen again: a little over
@@ -70,7 +72,13 @@ class Step:
     slots: tuple[Slot, ...] = ()
     items: tuple[str, ...] = ()  # what it has asked of a person
     effect: Effect | None = None
+    notes: tuple[str, ...] = ()
+    ticket: Ticket | None = None
+    account: Account | None = None  # of its own budget
     asking = False
+    _sleeping = False
+    _resting = False  # it, or every open step below it, sleeps or waits for a person
+    _resting_children = 0
     waiting = False  # it, or every open step below it, waits for a person
     _waiting_children = 0
     _retries_due = 0
@@ -88,7 +96,9 @@ class Step:
         self.tick = self.since = tick  # `since` is that of its first attempt
         self.first_attempt = id
         self.depth: int = caller.step.depth + 1 if caller else 0
-        self.started = run.clock.now()
+        self.level: int = caller.step.level + (target.kind in ("flow", "worker")) if caller else 0
+        self.accounts: tuple[Account, ...] = caller.step.accounts if caller else ()
+        self.started: float = run.clock.now()
         self.result: asyncio.Future[Outcome[Any]] = run.loop.create_future()
 
     @functools.cached_property
@@ -104,7 +114,7 @@ class Step:
     @functools.cached_property
     def tally(self) -> Tally:
         self.is_parent = True
-        return Tally()
+        return Tally(self.target.kind)
 
     @functools.cached_property
     def unreached(self) -> dict[str, StepLog]:
@@ -181,8 +191,10 @@ class Step:
         step = Step(
             self.run, self.caller, self.next_id, self.target, self.call, self.run.next_tick()
         )
-        step.attempt, step.slots = self.attempt + 1, self.slots
+        step.attempt = self.attempt + 1
         step.since, step.first_attempt = self.since, self.first_attempt
+        step.account = self.account
+        step.slots = tuple(slot for slot in self.slots if slot is not self.ticket)
         return step.begin()
 
     def begin(self) -> Step:
@@ -191,7 +203,7 @@ class Step:
             if parent.closed:
                 raise Closed(f"{parent.target.name} has ended, so it can start nothing more.")
             parent.children[self.id] = self
-            if parent.waiting:
+            if parent._resting:
                 parent._reconsider()
         if self.call.outcomes:
             self.handed = Evidence(each.evidence for each in self._handed_over())
@@ -199,6 +211,11 @@ class Step:
         if log:
             self.announced, self.started = True, log.start.at
             self._reached()
+        if self.target.budget or not parent:
+            self.account = account = self.account or Account(self)
+            self.accounts += (account,)
+            if log:
+                account.recall(log)
         self.target.begun(self)
         if log and log.end and not (log.end.value and log.end.value.withheld):
             self._replay(log.end)
@@ -300,8 +317,11 @@ class Step:
             if self.depth > MAX_DEPTH:
                 message = f"{target.name} is nested over {MAX_DEPTH} steps deep. Use a loop."
                 raise Stop("failed", "wrong_use", message)
+            admit(self)
             if run.has_waited:
                 await self.retake_slots()
+            if target.kind == "source" or (target.gate and target.holds_slot):
+                await self._take_slot()
             if target.timeout is not None and target.kind != "effect":
                 self.limit_time(target.timeout)
             returned = await (target.perform(self) if self.parent else self._perform_run())
@@ -313,6 +333,8 @@ class Step:
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # whatever got past here would leave its caller waiting
+            if self.ticket:
+                self.ticket.end(error)
             if not self.closed:
                 self.close(causes_of(error, target.name, run.secrets, run.clock.now()))
             elif isinstance(error, Exception):
@@ -324,6 +346,17 @@ class Step:
                 self.close(returned.causes, returned)
         finally:
             self.task = None
+            if self.ticket:
+                self.ticket.end()
+
+    async def _take_slot(self) -> None:
+        ticket = self.target.ticket(self.run, self.call, self)
+        # A recheck reads in its effect's slot, and a source that calls itself in its own.
+        may_borrow = not self.target.gate or (self.parent and self.parent.effect)
+        if not (may_borrow and ticket.holders_above()):
+            self.ticket = ticket
+            await ticket.take()
+            self.slots += (ticket,)
 
     async def _perform_run(self) -> Any:
         try:
@@ -363,6 +396,11 @@ class Step:
         self.asking = asking
         self._reconsider()
 
+    def rest(self) -> None:
+        """It only sleeps from here on, which is no working time."""
+        self._sleeping = True
+        self._reconsider()
+
     def expect_retry(self, due: bool) -> None:
         """A child that is between two attempts is still work to do, so the run may not park."""
         self._retries_due += 1 if due else -1
@@ -371,22 +409,27 @@ class Step:
     def _reconsider(self) -> None:
         at_work = len(self.children) + self._retries_due
         waiting = self.asking or 0 < self._waiting_children == at_work
-        if waiting == self.waiting or self.closed:
+        resting = waiting or self._sleeping or 0 < self._resting_children == at_work
+        if self.closed or (waiting, resting) == (self.waiting, self._resting):
             return
+        if self.account:
+            self.account.set_working(not resting)
         if self._countdown:
             self._countdown.pause() if waiting else self._countdown.resume()
         if waiting:
             self.run.has_waited = True
             for slot in self.slots:
                 slot.give_back()
-        self._set_waiting(waiting)
+        self._tell_parent(waiting, resting)
 
-    def _set_waiting(self, waiting: bool) -> None:
-        self.waiting = waiting
+    def _tell_parent(self, waiting: bool, resting: bool) -> None:
+        more_waiting, more_resting = waiting - self.waiting, resting - self._resting
+        self.waiting, self._resting = waiting, resting
         if self.parent:
-            self.parent._waiting_children += 1 if waiting else -1
+            self.parent._waiting_children += more_waiting
+            self.parent._resting_children += more_resting
             self.parent._reconsider()
-        else:
+        elif more_waiting:
             self.run.wake()
 
     async def retake_slots(self) -> None:
@@ -418,10 +461,17 @@ class Step:
             self._close_children()
         if self.parent:
             self.parent.announce()
+        if self.account and causes:  # it may be tried again, or reopened
+            self.account.save_worked(finally_=True)
         effects = self._effects() if self.is_parent or self.effect else ()
         # A flow sees its children's outcomes and decides for itself, unless it is the whole run.
         if effects and (causes or self.target.kind != "flow" or not self.parent):
             causes = [*causes, *run.effects.doubts(effects, causes)]
+        if effects and self.target.kind == "worker":
+            for action in run.effects.ruled_out(self.tally.effects):
+                message = f"{action} turned out not to have been applied. Hand it off again."
+                self.causes += (cause("partial", "undelivered", message),)
+                self.missing += (action,)
         self._halt()
         end = self._end_record(causes, verdict or Verdict())
         end.abandoned = abandoned
@@ -462,7 +512,7 @@ class Step:
         if causes or self.causes:
             end.status, end.reason = decide([*causes, *self.causes])
             end.missing = verdict.missing + self.missing
-        end.checks, end.usage = verdict.checks, self.usage
+        end.checks, end.usage, end.notes = verdict.checks, self.usage, self.notes
         if self.is_parent:
             tally = self.tally
             end.done, end.not_done = tally.done, tally.not_done
@@ -484,8 +534,10 @@ class Step:
             self._countdown.pause()
         if self._restart:
             self._restart.cancel()
-        if self.waiting:
-            self._set_waiting(False)
+        if self.account:
+            self.account.stop()
+        if self._resting:
+            self._tell_parent(False, False)
         if self.task and self.task is not asyncio.current_task():
             self.task.cancel()
             self.run.host.watch(self.task)
@@ -493,7 +545,7 @@ class Step:
     def unwind(self) -> None:
         """Stop it and all below it with no outcome, so that a resume goes on from here."""
         for step in reversed(list(self.open_steps())):
-            step.waiting = False
+            step.waiting = step._resting = False
             step.result.cancel()
             if not step.closed:
                 step._halt()
@@ -526,5 +578,5 @@ class Step:
             self.result.set_result(self.outcome)
         if parent := self.parent:
             parent.children.pop(self.id, None)
-            if parent._waiting_children:
+            if parent._resting_children:
                 parent._reconsider()

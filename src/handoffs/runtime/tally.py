@@ -10,7 +10,7 @@ from handoffs.core.effects import UNWRITTEN, Effect
 from handoffs.core.facts import NO_EVIDENCE, Evidence
 from handoffs.core.outcomes import NO_USAGE, Outcome, Reason, Status, Usage
 from handoffs.core.payloads import preview
-from handoffs.ledger.history import StepLog
+from handoffs.ledger.history import StepLog, is_handoff
 from handoffs.runtime.targets import Call, Target
 
 if TYPE_CHECKING:
@@ -31,7 +31,8 @@ class Lack(msgspec.Struct):
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
         self._evidence: list[Evidence] = []
         self.rests_on: list[str] = []
         self.worked = False  # some tool gave it an answer
@@ -46,7 +47,7 @@ class Tally:
         self._handoffs = 0
 
     def spend(self, usage: Usage, kind: str) -> None:
-        self._handoffs += kind in WORK
+        self._handoffs += is_handoff(kind, self._kind)
         if usage is not NO_USAGE:
             self._usage += usage
 
@@ -70,7 +71,9 @@ class Tally:
             self.rest_on(outcome)
         job = call.digest if target.task is None else f"{target.name} {target.task}"
         if status == "completed":
-            self._done[target.name] = self._done.get(target.name, 0) + 1
+            reused = target.kind == "effect" and any(each.reused for each in outcome.effects)
+            name = f"{target.name} (reused)" if reused else target.name
+            self._done[name] = self._done.get(name, 0) + 1
             if self._not_done:
                 self._not_done.pop(job, None)
                 self.outstanding.pop(job, None)
@@ -116,7 +119,7 @@ class Tally:
         for effect in log.effects if log.end else filter(None, [log.effect]):
             if effect.state not in UNWRITTEN:
                 self.effects.setdefault(effect.id, effect)
-        self.spend(log.end.usage if log.end else NO_USAGE, log.start.kind)
+        self.spend(log.end.usage if log.end else log.charged, log.start.kind)
 
     @property
     def usage(self) -> Usage:

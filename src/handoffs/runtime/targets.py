@@ -8,15 +8,21 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
+from handoffs.core.budgets import Budget
 from handoffs.core.errors import Unrecordable, UsageError
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import Payload, canonical, digest
 from handoffs.core.secrets import Secrets
 from handoffs.ledger.records import StepKind
+from handoffs.runtime.budgets import checked as checked_budget
 from handoffs.runtime.clock import Duration, count, seconds
+from handoffs.runtime.gates.gate import Gate, default_gate
+from handoffs.runtime.gates.gate import checked as checked_gate
+from handoffs.runtime.gates.tickets import Ticket
 from handoffs.runtime.results import Output, Verdict, review
 
 if TYPE_CHECKING:
+    from handoffs.runtime.runs import Run
     from handoffs.runtime.steps import Step
 
 T_co = TypeVar("T_co", covariant=True)
@@ -51,6 +57,7 @@ class Target(Generic[T_co]):
     """A flow, worker, source or effect, or one of the runtime's own kinds of step."""
 
     kind: ClassVar[StepKind]
+    holds_slot = True  # for as long as its step works; an effect takes one only to send
     is_model = False  # a model chooses its calls
     on_wait: Callable[[Any], object] | None = None
 
@@ -62,6 +69,9 @@ class Target(Generic[T_co]):
         retries: int = 0,
         checks: Iterable[CheckFunction] = (),
         optional: bool = False,
+        budget: Budget | None = None,
+        gate: Gate | None = None,
+        weight: int | Callable[..., int] = 1,
     ) -> None:
         if not isinstance(name, str) or not name or not name.isprintable():
             raise UsageError(f"{name!r} cannot be a name. Give one line of text.")
@@ -70,6 +80,7 @@ class Target(Generic[T_co]):
         self.retries = count(retries, "retries")
         self.checks = functions(checks, "checks")
         self.optional = optional
+        self.budget, self.gate, self.weight = checked_budget(budget), checked_gate(gate), weight
         self.task: str | None = None
         self.original: Target[Any] = self  # what `options` was applied to
 
@@ -107,6 +118,14 @@ class Target(Generic[T_co]):
     def refuses(self, child: Target[Any]) -> str | None:
         """Why this target may not call `child`, if it may not."""
         return None
+
+    def weigh(self, call: Call) -> int:
+        return self.weight(**call.inputs) if callable(self.weight) else self.weight
+
+    def ticket(self, run: Run, call: Call, step: Step | None) -> Ticket:
+        """Its way through its gate, or through the default one for its name."""
+        gate = self.gate or default_gate(run.host, (self.kind, self.name))
+        return Ticket(run, gate, self.name, step, self.weigh(call))
 
     def begun(self, step: Step) -> None:
         """A step of this target has begun, live or as a replay."""

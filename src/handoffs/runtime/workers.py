@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, overload
 
+from handoffs.core.budgets import Budget
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import Cause, Status, cause
 from handoffs.runtime.calls import current_branch
 from handoffs.runtime.clock import Duration
 from handoffs.runtime.functions import FunctionTarget
+from handoffs.runtime.gates.gate import Gate
 from handoffs.runtime.results import Verdict
 from handoffs.runtime.sources import judge_age
 from handoffs.runtime.steps import Step
@@ -93,6 +95,9 @@ def worker(
     checks: Iterable[CheckFunction] = (),
     timeout: Duration | None = None,
     retries: int = 0,
+    budget: Budget | None = None,
+    gate: Gate | None = None,
+    weight: int | Callable[..., int] = 1,
     require_tools: bool = True,
     optional: bool = False,
     context: str | Iterable[str] = (),

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterable
-from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, overload
+from collections.abc import Callable, Iterable
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypeVar,
+    overload,
+)
 
 from handoffs.core.effects import APPLIED, Effect
 from handoffs.core.errors import Unrecordable, UsageError
@@ -13,6 +22,7 @@ from handoffs.core.facts import Evidence, Fact
 from handoffs.core.outcomes import Stop
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import canonical, digest, encode
+from handoffs.core.secrets import Secrets
 from handoffs.runtime import threads
 from handoffs.runtime.clock import Duration, seconds
 from handoffs.runtime.durable import IN_EFFECT
@@ -20,15 +30,20 @@ from handoffs.runtime.effects import book
 from handoffs.runtime.effects.door import Door
 from handoffs.runtime.effects.settling import DEFAULT_TIMEOUT_S
 from handoffs.runtime.functions import FunctionTarget
+from handoffs.runtime.gates.gate import Gate
 from handoffs.runtime.recall import namesakes
 from handoffs.runtime.results import Verdict
 from handoffs.runtime.sources import error_types
 from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import Call, target_of
 
+if TYPE_CHECKING:
+    from handoffs.runtime.runs import Run
+
 T = TypeVar("T")
 R_co = TypeVar("R_co", covariant=True)
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 F = TypeVar("F", bound=Callable[..., Any])
 
 Function: TypeAlias = Callable[..., Any]
@@ -39,6 +54,7 @@ DEFAULT_APPROVAL_TTL_S = 24 * 3600.0
 
 class EffectTarget(FunctionTarget[T]):
     kind = "effect"
+    holds_slot = False
 
     def __init__(
         self,
@@ -70,11 +86,14 @@ class EffectTarget(FunctionTarget[T]):
             self._rests_on = {target_of(rests_on).name}
         elif isinstance(rests_on, Iterable):
             self._rests_on = {target_of(source).name for source in rests_on}
-        else:
+        elif callable(rests_on):
             self._rests_on = rests_on
+            self.signature.check_companion(rests_on, "fact")
+        elif rests_on is not None:
+            raise UsageError(f"rests_on= of {self.name} is a list of sources, or a function.")
         self._check_name()
-        if key:
-            self.signature.check_companion(key)
+        for companion in filter(callable, (key, approval)):
+            self.signature.check_companion(companion)
         # Attached later, and shared with every copy that `options` makes.
         self.attached: dict[str, Any] = {}
         vars(self.wrapper).update(
@@ -115,6 +134,15 @@ class EffectTarget(FunctionTarget[T]):
             "a flow, and start that with `hf.run(flow, ...)`."
         )
 
+    def bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: Secrets, deps: Any
+    ) -> Call:
+        call = super().bind(args, kwargs, secrets, deps)
+        if call.outcomes:  # a write is known by what its function gets, however that was passed
+            unwrapped = Call(self.name, call.inputs, secrets)
+            call.plain, call.digest = unwrapped.plain, unwrapped.digest
+        return call
+
     def begun(self, step: Step) -> None:
         if step.parent and step.parent.target.is_model:
             step.parent.tally.writes.append(step)
@@ -143,22 +171,31 @@ class EffectTarget(FunctionTarget[T]):
     def key_cell(self, key: str) -> str:
         return digest(encode([self.name, key]), 20)
 
-    @contextlib.asynccontextmanager
-    async def slot(self, step: Step) -> AsyncIterator[None]:
-        yield
-
     async def write(self, step: Step) -> Any:
         return await self.invoke(step.call)
 
     async def applied(self, step: Step, effect: Effect) -> None:
         """What must follow once the effect is known to have happened."""
 
+    async def is_undone(self, step: Step, holder: book.Delivery) -> bool:
+        """Asks its compensation too, which may have been settled after its own run had moved on."""
+        ledger, undo = step.run.ledger, self.attached.get("undo")
+        if undo and holder.takes("undo"):
+            undoing, _ = await book.holder_of(ledger, undo.key_cell(holder.effect.id))
+            if undoing and undoing.effect.lowers:
+                raise _earlier_unknown(step, undoing.effect)
+            if undoing and undoing.effect.state in APPLIED:
+                await book.save_unfenced(ledger, holder.after("undo"))
+                return True
+        return holder.effect.state == "compensated"
+
     @property
     def reads_back(self) -> bool:
         return "read_back" in self.attached
 
-    async def look(self, call: Call) -> Any:
-        return await self._ask(self.attached["read_back"], call)
+    async def look(self, run: Run, call: Call) -> Any:
+        async with self.ticket(run, call, None):
+            return await self._ask(self.attached["read_back"], call)
 
     async def needs_approval(self, call: Call) -> bool:
         if not callable(self.approval):
@@ -188,6 +225,11 @@ class EffectTarget(FunctionTarget[T]):
         return await threads.call(companion, *args, **kwargs)
 
 
+def _earlier_unknown(step: Step, earlier: Effect) -> Stop:
+    doubt = step.run.effects.doubt(earlier).reason
+    return Stop("unknown", "earlier_unknown", f"{step.target.name} was not sent. {doubt}")
+
+
 def _name_clash(name: str, one: str, other: str) -> UsageError:
     return UsageError(f"Two effects are named {name}: {one} and {other}. Give one a `name=`.")
 
@@ -214,8 +256,7 @@ class Compensation(EffectTarget[Any]):
         delivery = await self._find(step)
         if delivery is None or delivery.effect.state not in (*APPLIED, "compensated"):
             if delivery and delivery.effect.lowers:
-                doubt = step.run.effects.doubt(delivery.effect).reason
-                raise Stop("unknown", doubt.code, f"{self.name} was not sent. {doubt}")
+                raise _earlier_unknown(step, delivery.effect)
             message = f"{self._forward.name} was not applied with these arguments."
             raise Stop("rejected", "nothing_to_undo", f"{message} There is nothing to undo.")
         return delivery.effect.id
@@ -254,6 +295,15 @@ class EffectFunction(Protocol[P, R_co]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
+    @overload
+    def __get__(self, instance: None, owner: Any = None, /) -> Self: ...
+    @overload
+    def __get__(
+        self: EffectFunction[Concatenate[Any, Q], T], instance: object, owner: Any = None, /
+    ) -> EffectFunction[Q, T]: ...
+    def __get__(self, instance: Any, owner: Any = None, /) -> Any:
+        """As a method, it is bound like any other function."""
+
     def read_back(self, function: F, /) -> F:
         """Declare how to find the write. It returns the result, or None if it is not there."""
 
@@ -286,6 +336,8 @@ def effect(
     rests_on: Iterable[Any] | Function | None = None,
     timeout: Duration | None = DEFAULT_TIMEOUT_S,
     retries: int = 0,
+    gate: Gate | None = None,
+    weight: int | Callable[..., int] = 1,
     context: str | Iterable[str] = (),
 ) -> Callable[[Callable[P, T]], EffectFunction[P, T]]: ...
 def effect(function: Any = None, /, **settings: Any) -> Any:

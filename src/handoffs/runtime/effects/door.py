@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -9,6 +12,7 @@ import msgspec
 from handoffs.core.effects import APPLIED, UNWRITTEN, Effect, Event
 from handoffs.core.errors import Unrecordable
 from handoffs.core.outcomes import Cause, Stop
+from handoffs.core.packing import Packed
 from handoffs.core.payloads import digest, preview
 from handoffs.runtime.effects import book, guards
 from handoffs.runtime.effects.approving import Approving
@@ -18,7 +22,7 @@ from handoffs.runtime.effects.recheck import Recheck
 from handoffs.runtime.effects.sending import Sending
 from handoffs.runtime.effects.settling import Settling
 from handoffs.runtime.results import Verdict, accept
-from handoffs.runtime.steps import Step
+from handoffs.runtime.steps import Closed, Step
 
 if TYPE_CHECKING:
     from handoffs.runtime.effects.declaring import EffectTarget
@@ -61,6 +65,10 @@ class Door:
         self._recheck = Recheck(step, target)
 
     async def go(self) -> Verdict:
+        if self._id != self._own.id and (twin := guards.twin_of(self._step, self._id)):
+            ended = asyncio.Event()  # or else a person would be asked twice for one write
+            twin.result.add_done_callback(lambda _: ended.set())
+            await self._run.inbox.wait(self._step, ended)
         delivery: Delivery | None = None
         while True:
             delivery = delivery or await self._load()
@@ -90,7 +98,7 @@ class Door:
         delivery = None if is_new else await book.load(ledger, self._id)
         if self._key and (delivery is None or delivery.effect.state in UNWRITTEN):
             holder, self._key_version = await book.holder_of(ledger, self._key)
-            if holder and holder.effect.state != "compensated":
+            if holder and not await self._target.is_undone(self._step, holder):
                 if holder.effect.call == self._own.call:
                     delivery = holder
                 elif holder.effect.state not in UNWRITTEN:
@@ -124,7 +132,9 @@ class Door:
         message = (
             f"{self._own.action} was not applied. {delivery.problem}. It is safe to try again."
         )
-        return Stop("failed", "not_applied", message, self._retry_after)
+        turned_down = bool(self._sendings) and self._sendings[-1].turned_down
+        code = "not_applied" if turned_down else "undelivered"
+        return Stop("failed", code, message, self._retry_after)
 
     @property
     def _retry_after(self) -> float | None:
@@ -133,30 +143,54 @@ class Door:
     async def _send_anew(self, delivery: Delivery) -> Delivery | None:
         """Take it through the door. None: something changed on the way, so look again."""
         step = self._step
+        # Whoever ruled out the last send may have died before closing its item. A new send
+        # forgets that item, which would then stay in the inbox for good.
+        await self._run.host.desk.close_items(delivery)
         if not delivery.sends:
             await wait_for_replay(step, self._own.action)
         approving = Approving(step, self._target, self._recheck)
         if not await approving.first(delivery):
             return None
-        if not approving.still_holds() and not approving.has_seen_changes:
+        if not approving.has_seen_changes and not approving.still_holds():
             return None
-        async with self._target.slot(step):
+        async with self._slot():
             changes = await self._recheck.changes()
             if not changes and not approving.has_seen_changes:
                 return await self._send_approved(delivery, approving)
         if not await approving.once_more(delivery, changes):
             return None
-        async with self._target.slot(step):
+        async with self._slot():
             return await self._send_approved(delivery, approving)
+
+    @contextlib.asynccontextmanager
+    async def _slot(self) -> AsyncIterator[None]:
+        """A slot of the gate. A `Sending` takes it over, until the write has really ended."""
+        step = self._step
+        step.ticket = self._target.ticket(self._run, step.call, step)
+        await step.ticket.take()
+        try:
+            yield
+        finally:
+            if step.ticket:
+                step.ticket.end()
 
     async def _send_approved(self, delivery: Delivery, approving: Approving) -> Delivery | None:
         if not approving.still_holds():
             return None
+        if approving.given:
+            self._check_arguments()
         effect = msgspec.structs.replace(self._own, id=self._id, version=delivery.effect.version)
         effect = effect.after("approve") if approving.given else effect
         by = approving.given[-1].by if approving.given else None
         fresh = Delivery(effect, delivery.sends)
         return await self._send(fresh, "send", approving, by=by, waives=approving.waived)
+
+    def _check_arguments(self) -> None:
+        """The function gets live objects, which other code may have changed during the wait."""
+        call, secrets = self._step.call, self._run.secrets
+        if Packed(call.inputs, secrets).plain != Packed(call.plain, secrets).plain:
+            message = f"{self._own.action} was not sent: its arguments were changed in place after "
+            raise Stop("failed", "wrong_use", f"{message}they were shown for approval. Pass a copy.")
 
     def _may_resend(self, delivery: Delivery) -> bool:
         pause_s = self._retry_after or 0
@@ -165,7 +199,7 @@ class Door:
 
     async def _resend(self, delivery: Delivery) -> Delivery | None:
         await self._run.clock.sleep(self._retry_after or _RESEND_PAUSE_S * len(self._sendings))
-        async with self._target.slot(self._step):
+        async with self._slot():
             sender = {"run": self._run.id, "step": self._step.id, "at": self._run.clock.datetime()}
             return await self._send(delivery, "resend", None, unprovable=True, **sender)
 
@@ -187,6 +221,8 @@ class Door:
         await sending.over.wait()
         if not sending.passed:
             await run.take_in_news()
+            if step.closed:  # by that news, in this very task, which nothing else would cancel
+                raise Closed(f"{self._target.name} has ended.")
             return None
         self._sendings.append(sending)
         if sending.recorded and sending.recorded.effect.state == "not_applied":

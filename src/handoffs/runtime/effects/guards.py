@@ -26,6 +26,7 @@ class Loose(msgspec.Struct):
     worker: str
     task: str | None
     orphaned: bool  # made by a handoff that did not complete
+    waived: bool = False  # a person let other writes go ahead; the same call is still this write
 
 
 def note_outcome(child: Step, outcome: Outcome[object]) -> None:
@@ -33,14 +34,16 @@ def note_outcome(child: Step, outcome: Outcome[object]) -> None:
     assert child.caller
     loose, completed = child.caller.step.tally.loose, outcome.status == "completed"
     is_direct = child.target.kind == "effect"
+    if not is_direct:
+        _note_makers(child, outcome)
     for effect in outcome.effects:
         child.stand_for(effect.id)
         if effect.key is not None or effect.state in UNWRITTEN:
             continue
         same_name = loose.setdefault(effect.name, {})
         if completed:
-            for id in effect.waives:
-                same_name.pop(id, None)
+            for id in same_name.keys() & effect.waives:
+                same_name[id].waived = True
         if (completed and effect.state not in IN_DOUBT) or (
             effect.contained and (completed or is_direct)
         ):
@@ -56,6 +59,16 @@ def note_outcome(child: Step, outcome: Outcome[object]) -> None:
                 child.target.task,
                 orphaned=not completed and not is_direct,
             )
+
+
+def _note_makers(child: Step, outcome: Outcome[object]) -> None:
+    makers = child.run.effects.makers
+    for effect in outcome.effects:
+        makers[effect.id].add(child.target.name)
+    if child.log and outcome.status != "completed":  # a replay skips the steps below it
+        for log in child.log.walk():
+            for effect in log.effects if log.start.kind != "effect" else ():
+                makers[effect.id].add(log.start.name)
 
 
 class _Earlier(msgspec.Struct):
@@ -77,7 +90,12 @@ def _earlier(step: Step) -> Iterator[_Earlier]:
                 tasks = (loose.task, child.target.task)
                 if tasks[0] != tasks[1] and None not in tasks:
                     continue
-                same_job = child is step or loose.worker == child.target.name
+                makers = step.run.effects.makers[loose.effect]
+                same_job = (
+                    child is step
+                    or None not in tasks
+                    or any(each.target.name in makers for each in lineage[1 : depth + 1])
+                )
             yield _Earlier(step.run.effects.now[loose.effect], loose, same_job)
 
 
@@ -106,12 +124,20 @@ def repeated_write(step: Step) -> str | None:
     return None
 
 
+def twin_of(step: Step, id: str) -> Step | None:
+    """The earlier call in a model's same reply that is still making this effect."""
+    for other in step.parent.tally.writes if step.parent else ():
+        if other.tick < step.tick and not other.closed and other.effect and other.effect.id == id:
+            return other
+    return None
+
+
 def holds(step: Step, id: str) -> dict[str, str]:
     """The earlier effects because of which a person must look first, each with the reason."""
     found = {}
     for earlier in _earlier(step):
         effect = earlier.effect
-        if not earlier.same_job or effect.call == step.call.digest:
+        if not earlier.same_job or earlier.loose.waived or effect.call == step.call.digest:
             continue
         if effect.state in IN_DOUBT:
             found[effect.id] = f"The earlier {effect.action} may or may not have happened."

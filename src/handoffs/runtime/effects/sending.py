@@ -22,7 +22,7 @@ from handoffs.runtime.clock import Countdown
 from handoffs.runtime.durable import IN_EFFECT, Current
 from handoffs.runtime.effects import book
 from handoffs.runtime.effects.book import Delivery
-from handoffs.runtime.faults import describe, retry_after
+from handoffs.runtime.faults import describe, is_outage, retry_after
 from handoffs.runtime.threads import StillRunning
 
 if TYPE_CHECKING:
@@ -53,6 +53,7 @@ class Sending:
     recorded: Delivery | None = None
     reply: Any = None
     retry_after: float | None = None
+    turned_down = False  # the destination said no, as opposed to being out of reach
     _in_function = False
 
     def __init__(
@@ -65,6 +66,8 @@ class Sending:
     ) -> None:
         self._step, self._target, self._sent = step, target, sent
         self.over = asyncio.Event()
+        assert step.ticket
+        self._ticket, step.ticket = step.ticket, None
         run, id = step.run, sent.effect.id
         self.task = companion_task(run, sent.effect, self._send(records, puts), step.attempt)
         run.host.sending.setdefault(id, set()).add(self)
@@ -98,6 +101,7 @@ class Sending:
         except LedgerError as error:  # it stays `sent`, and is settled from there on resume
             run.stop(error)
         finally:
+            self._ticket.end()
             run.host.sending[effect.id].discard(self)
             if not run.host.sending[effect.id]:
                 del run.host.sending[effect.id]
@@ -116,8 +120,10 @@ class Sending:
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
+            self._ticket.end(error)
             self.retry_after = retry_after(error, run.clock.now())
             certain = isinstance(error, (NotApplied, *target.not_applied))
+            self.turned_down = certain and not is_outage(error)
             problem = f"It raised {describe(error, run.secrets)}"
             if isinstance(error, asyncio.CancelledError):
                 problem = self.timeout_problem if self.timed_out else "It was interrupted"
@@ -158,6 +164,6 @@ class Sending:
             if await book.save_unfenced(run.ledger, moved):
                 self.recorded = moved
                 run.effects.learn(moved.effect)
-                await run.host.desk.close_items(moved)
+                await run.effects.release(moved)
                 return
             delivery = await book.load(run.ledger, delivery.effect.id)

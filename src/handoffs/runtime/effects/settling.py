@@ -126,7 +126,7 @@ class Settling:
         """One read-back: what it found. If it could not tell, `_problem` says why."""
         assert self._target and self._call
         run, self._problem = self._run, ""
-        task = companion_task(run, delivery.effect, self._target.look(self._call))
+        task = companion_task(run, delivery.effect, self._target.look(run, self._call))
         done = asyncio.Event()
         task.add_done_callback(lambda _: done.set())
         countdown = Countdown(run.clock, self._timeout_s, done.set)

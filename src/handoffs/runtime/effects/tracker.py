@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -33,6 +34,7 @@ class RunEffects:
         self.handed_over: set[str] = set()  # to a person, by this execution
         self.steps = run.history.effect_steps  # for each effect, the last step here to want it
         self.calls: dict[str, tuple[Target[Any], Call]] = {}  # by effect, to read back or undo
+        self.makers: defaultdict[str, set[str]] = defaultdict(set)  # the handoffs above each effect
 
     def note(self, step: str, effect: Effect) -> None:
         """Record that a step stands for this effect, and its state."""
@@ -52,6 +54,11 @@ class RunEffects:
         said = " ".join(each.reason.message for each in known if each.status == "unknown")
         return [each for each in doubts if each.reason.message not in said]
 
+    def ruled_out(self, told: Mapping[str, Effect]) -> list[str]:
+        """The writes that a step was told were unknown, and that have since proved absent."""
+        doubted = (each for each in told.values() if each.state == "unknown")
+        return [each.action for each in doubted if self.now[each.id].state == "not_applied"]
+
     def doubt(self, effect: Effect) -> Cause:
         message = f"{effect.action} may or may not have happened. Do not repeat it"
         if effect.contained:
@@ -64,11 +71,20 @@ class RunEffects:
         """Change an effect under the run's fence. None if someone else changed it first."""
         moved = delivery.after(event, **changes)
         step = self.steps.get(moved.effect.id, moved.effect.step)
+        if moved.effect.lowers and not (known := self.now[moved.effect.id]).lowers:
+            # The commit lands even if its step ends meanwhile, so it counts as in doubt from here.
+            self.now[known.id] = msgspec.structs.replace(known, state="unknown")
         if not await self._run.commit([Moved(step, moved.effect)], [moved.put()]):
             return None
         self.learn(moved.effect)
-        await self._run.host.desk.close_items(moved)
+        await self.release(moved)
         return moved
+
+    async def release(self, moved: Delivery) -> None:
+        """If an effect is settled, let go of whatever waited for that."""
+        await self._run.host.desk.close_items(moved)
+        if self._run.history.items and not moved.effect.lowers:
+            self._run.inbox.interrupt()
 
     async def refresh(self) -> None:
         """Read again each effect in doubt."""

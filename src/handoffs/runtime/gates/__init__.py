@@ -1,0 +1,1 @@
+"""Gates: how many calls a downstream gets at once, and how fast."""

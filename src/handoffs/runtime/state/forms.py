@@ -1,0 +1,87 @@
+"""Between a state's pydantic model and the JSON data that its versions hold."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from handoffs.core.errors import Unrecordable, UsageError
+from handoffs.core.packing import Packed
+from handoffs.core.payloads import encode, explain
+from handoffs.core.secrets import Secrets
+
+M = TypeVar("M", bound=BaseModel)
+
+Merge: TypeAlias = Callable[..., Any] | Mapping[str, Callable[..., Any]]
+
+
+class Form(Generic[M]):
+    """A state's model, its initial value, and how its conflicts are merged."""
+
+    def __init__(self, model: type[M] | M, merge: Merge | None) -> None:
+        if isinstance(model, BaseModel):
+            self.initial: M = model.model_copy(deep=True)
+        elif isinstance(model, type) and issubclass(model, BaseModel):
+            try:
+                self.initial = model()
+            except ValidationError as error:
+                raise UsageError(
+                    f"{model.__name__} has no initial value ({explain(error)}). Give its fields "
+                    f"defaults, or pass an instance: hf.State({model.__name__}(...))."
+                ) from None
+        else:
+            raise UsageError(f"hf.State takes a pydantic model or an instance, not {model!r:.60}.")
+        self.model: type[M] = type(self.initial)
+        self.name = self.model.__name__
+        self.keys = tuple(self.model.model_fields)
+        for key, field in self.model.model_fields.items():
+            if field.exclude or key == "apply":
+                raise UsageError(f"A state cannot hold {self.name}.{key}. Rename or include it.")
+        merges = merge if isinstance(merge, Mapping) else dict.fromkeys(self.keys, merge)
+        self.check_keys(merges, "merge=")
+        self.merges = {key: _with_key(key, each) for key, each in merges.items() if each}
+
+    def check_keys(self, keys: Any, what: str) -> None:
+        if unknown := [key for key in keys if key not in self.keys]:
+            raise UsageError(
+                f"{what} names {unknown[0]!r:.60}, which is no key of {self.name}. "
+                f"Use one of: {', '.join(self.keys)}."
+            )
+
+    def plain(self, value: M, secrets: Secrets) -> dict[str, Any]:
+        packed = Packed(value, secrets)
+        if packed.payload.withheld:
+            raise Unrecordable("it holds a secret, and state is recorded. Pass secrets in `deps=`.")
+        return {key: packed.plain[key] for key in self.keys if key in packed.plain}
+
+    def build(self, plain: Mapping[str, Any]) -> M:
+        """A new instance, which shares nothing with any other."""
+        known = {key: plain[key] for key in self.keys if key in plain}
+        return self.model.model_validate_json(encode(known), by_alias=False, by_name=True)
+
+    def patched(self, current: M, patch: Mapping[str, Any]) -> M:
+        fields = {key: getattr(current, key) for key in self.keys} | dict(patch)
+        return self.model.model_validate(fields, by_alias=False, by_name=True)
+
+    def blank(self, key: str, initial: Callable[[], M]) -> Any:
+        """What stands in for a hidden entry: its default, or else its initial value."""
+        field = self.model.model_fields[key]
+        if field.is_required() or key not in self.initial.model_fields_set:
+            return getattr(initial(), key)
+        return field.get_default(call_default_factory=True, validated_data=dict(initial()))
+
+
+def _with_key(key: str, merge: Any) -> Callable[[Any, Any], Any]:
+    if not callable(merge) or inspect.iscoroutinefunction(merge):
+        raise UsageError("merge= takes a plain function: merge(key, current, proposed).")
+    try:
+        inspect.signature(merge).bind("current", "proposed")
+    except TypeError:
+        return lambda current, proposed: merge(key, current, proposed)
+    except ValueError:  # a built-in such as `max`
+        pass
+    function: Callable[[Any, Any], Any] = merge
+    return function
