@@ -1,4 +1,4 @@
-"""Time durable no-op handoffs on SQLite (WAL, synchronous=FULL), and print a Markdown table.
+"""Time durable no-op handoffs and effects on SQLite (WAL, synchronous=FULL), as a Markdown table.
 
 Each measurement has a new process and a new database. The systems take turns, so that a change
 in the machine's load falls on all of them. Only ratios from one invocation can be compared.

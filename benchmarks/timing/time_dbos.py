@@ -4,11 +4,12 @@ import asyncio
 import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
 
 from dbos import DBOS
 
-from benchmarks.timing.workloads import STEPS_PER_RUN, Job, Result, result
+from benchmarks.timing.workloads import EFFECTS_AT_ONCE, STEPS_PER_RUN, Job, Result, result
 
 
 @DBOS.step()
@@ -24,6 +25,16 @@ async def chain(n: int) -> int:
 @DBOS.workflow()
 async def fan_out(n: int) -> int:
     return len(await asyncio.gather(*(work(i) for i in range(n))))
+
+
+@DBOS.workflow()
+async def lanes(width: int, n: int) -> int:
+    waiting = iter(range(n))
+
+    async def lane() -> int:
+        return len([await work(i) for i in waiting])
+
+    return sum(await asyncio.gather(*(lane() for _ in range(width))))
 
 
 async def runs(n: int) -> int:
@@ -42,6 +53,13 @@ def chain_sync(n: int) -> int:
 
 def runs_sync(n: int) -> int:
     started = [DBOS.start_workflow(chain_sync, STEPS_PER_RUN) for _ in range(n)]
+    return sum(handle.get_result() for handle in started)
+
+
+def lanes_sync(width: int, n: int) -> int:
+    """Sync steps run at once only in separate workflows."""
+    shares = [len(range(lane, n, width)) for lane in range(min(width, n))]
+    started = [DBOS.start_workflow(chain_sync, share) for share in shares]
     return sum(handle.get_result() for handle in started)
 
 
@@ -64,8 +82,17 @@ async def jobs(database: Path, api: str) -> AsyncIterator[dict[str, Job]]:
             yield {
                 "chain": lambda n: asyncio.to_thread(chain_sync, n),
                 "runs": lambda n: asyncio.to_thread(runs_sync, n),
+                **{
+                    name: partial(asyncio.to_thread, lanes_sync, width)
+                    for name, width in EFFECTS_AT_ONCE.items()
+                },
             }
         else:
-            yield {"chain": chain, "fan_out": fan_out, "runs": runs}
+            yield {
+                "chain": chain,
+                "fan_out": fan_out,
+                "runs": runs,
+                **{name: partial(lanes, width) for name, width in EFFECTS_AT_ONCE.items()},
+            }
     finally:
         DBOS.destroy()

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 STEPS_PER_RUN = 5
+# The workloads of keyed effects, and how many of their effects run at once.
+EFFECTS_AT_ONCE = {f"effects_{width}": width for width in (1, 32, 256)}
 
 # A job does a workload at the given size, and returns how many handoffs completed.
 Job = Callable[[int], Awaitable[int]]
@@ -54,4 +56,13 @@ WORKLOADS = {
         {"langgraph": ("async", "sync"), "dbos": ("async", "sync")},
         handoffs_per_unit=STEPS_PER_RUN,
     ),
+    # Ours records each write before and after it, and claims its key. A DBOS step records once.
+    **{
+        name: Workload(
+            f"{{:,}} keyed effects, {width} at a time",
+            1024,
+            {"dbos": ("async", "sync")},
+        )
+        for name, width in EFFECTS_AT_ONCE.items()
+    },
 }
