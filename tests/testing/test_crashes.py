@@ -69,6 +69,17 @@ def test_with_no_read_back_a_person_is_needed_only_around_the_write(crashes):
     assert "may or may not have happened" in report.unknown["after-effect-page-1"]
 
 
+def test_a_contained_effect_that_was_cut_off_is_unknown_and_not_a_fault(crashes):
+    @hf.effect(contained=True)
+    async def shell(command: str) -> None: ...
+
+    @hf.flow
+    async def build():
+        await shell("make")
+
+    assert "after-effect-shell-1" in crashes.run_sync(build).unknown
+
+
 def test_nothing_of_a_killed_execution_writes_again(crashes, tmp_path):
     leaked = tmp_path / "leaked"
     file_ticket = filing(crashes.destination())

@@ -226,6 +226,8 @@ class _Execution:
                 outcome = await runtime.finish(RUN_ID, entry)
                 items = await runtime.inbox()
                 unknown = tuple(item.text for item in items if item.kind == "unknown")
+                if not unknown and outcome.reason.code == "effect_unknown":
+                    unknown = (str(outcome.reason),)  # a contained effect has no item
                 diverged = tuple(item.text for item in items if item.kind == "diverged")
                 # Saying yes to anything now could be allowing the very duplicate under test.
                 if unknown or diverged or not items or outcome.status != "input_required":

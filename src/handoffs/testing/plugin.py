@@ -36,7 +36,7 @@ def crashes(
     fixture = Crashes(
         tmp_path_factory.mktemp("crashes"),
         only=request.config.getoption("--crash-at"),
-        command=f"pytest {shlex.quote(test)}",
+        command=f"pytest {shlex.quote(str(test))}",
     )
     yield fixture
     if fixture.unawaited:
