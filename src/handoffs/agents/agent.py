@@ -248,6 +248,8 @@ class Agent(Worker[T]):
             if not may_repair or decide(verdict.causes)[0] not in _REPAIRABLE:
                 return verdict
             faults = [each for each in verdict.causes if each.status in _REPAIRABLE]
+            if any(each.reason.code == "denied" for each in faults):
+                return verdict  # sending it back would invite a way around the person's no
             if self._lacks_evidence(step):  # every other fault follows from this one
                 faults = [each for each in faults if each.reason.code == "no_evidence"] or faults
             objection = "\n".join(

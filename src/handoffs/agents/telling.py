@@ -53,8 +53,8 @@ def tell_outcome(outcome: Outcome[Any], secrets: Secrets) -> str:
 
 
 def _made_before(effect: Effect, run: str) -> str:
-    when = f"by run {effect.run} on {effect.at:%Y-%m-%d at %H:%M} UTC"
-    return f"{effect.action} was already made {'earlier in this run' if effect.run == run else when}"
+    elsewhere = f"by run {effect.run} on {effect.at:%Y-%m-%d at %H:%M} UTC"
+    return f"{effect.action} was already made {'in this run' if effect.run == run else elsewhere}"
 
 
 def _listed(writes: list[str]) -> str:
