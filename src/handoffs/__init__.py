@@ -41,6 +41,7 @@ _ON_FIRST_USE = {
     "Observed": "core.claims",
     "Quoted": "core.claims",
     "Recomputed": "core.claims",
+    "State": "runtime.state.state",
     "corroborate": "core.corroboration",
 }
 
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from handoffs.agents.agent import Agent
     from handoffs.core.claims import Calculation, Input, Observed, Quoted, Recomputed
     from handoffs.core.corroboration import corroborate
+    from handoffs.runtime.state.state import State
 else:
 
     def __getattr__(name: str) -> Any:
@@ -83,6 +85,7 @@ __all__ = [
     "Rejected",
     "Runtime",
     "Stale",
+    "State",
     "Unknown",
     "UsageError",
     "ask",

@@ -23,7 +23,14 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _GROUPS: dict[str, tuple[Callable[..., object], ...]] = {
     "Run": (commands.run, commands.resume, commands.cancel, commands.runner),
     "Look": (commands.runs, commands.show, commands.why),
-    "Decide": (commands.inbox, deciding.answer, deciding.approve, deciding.deny, deciding.resolve),
+    "Decide": (
+        commands.inbox,
+        deciding.answer,
+        deciding.extend,
+        deciding.approve,
+        deciding.deny,
+        deciding.resolve,
+    ),
 }
 
 

@@ -32,6 +32,39 @@ def answer(id: str, value: str, /, *, deciding: Deciding = DECIDING) -> int:
     return _decide(deciding, lambda runtime: items.answer(runtime, id, value, deciding.by))
 
 
+def extend(
+    id: str,
+    /,
+    *,
+    rounds: int | None = None,
+    tokens: int | None = None,
+    usd: float | None = None,
+    handoffs: int | None = None,
+    deciding: Deciding = DECIDING,
+) -> int:
+    """Let a halted team go on. With no amounts, it gets as much again of what ran out.
+
+    Parameters
+    ----------
+    id
+        The halt's id, from `handoffs inbox`.
+    rounds
+        More rounds.
+    tokens
+        More tokens for its budgets.
+    usd
+        More money for its budgets.
+    handoffs
+        More handoffs for its budgets.
+    """
+    return _decide(
+        deciding,
+        lambda runtime: runtime.extend(
+            id, rounds, tokens=tokens, usd=usd, handoffs=handoffs, by=deciding.by
+        ),
+    )
+
+
 def approve(id: str, /, *, deciding: Deciding = DECIDING) -> int:
     """Allow one action, once, with exactly the arguments that the inbox shows.
 

@@ -87,6 +87,12 @@ async def _settle(runtime: Runtime, id: str, reply: str) -> None:
     await resolve(runtime, id, first == "applied", result or None)
 
 
+async def _steer(runtime: Runtime, id: str, reply: str) -> object:
+    if reply.lower() == "cancel":
+        return await runtime.cancel((await runtime.host.desk.item(id))[0].run)
+    return await (runtime.extend(id) if reply.lower() == "extend" else answer(runtime, id, reply))
+
+
 _YES_OR_NO = {"To allow it": ("approve",), "To refuse it": ("deny",)}
 
 KINDS: dict[ItemKind, Kind] = {
@@ -121,6 +127,13 @@ KINDS: dict[ItemKind, Kind] = {
         lambda item: "Allow new writes? yes or no",
         _approve_or_deny,
     ),
+    "halt": Kind(
+        "Halted team",
+        _question_details,
+        lambda item: {"To steer it": ("answer", "VALUE"), "To let it go on": ("extend",)},
+        lambda item: "extend, cancel, or your answer",
+        _steer,
+    ),
 }
 
 
@@ -141,6 +154,8 @@ def item_lines(item: View) -> Iterator[Line]:
 def command_lines(session: Session, item: View) -> Iterator[Line]:
     for purpose, (name, *rest) in KINDS[item["kind"]].commands(item).items():
         yield session.hint(f"  {purpose}", name, item["id"], *rest, "--resume")
+    if item["kind"] == "halt":
+        yield session.hint("  To stop it", "cancel", item["run"])
 
 
 def waiting_lines(session: Session, items: Sequence[View], all: bool = False) -> Iterator[Line]:

@@ -1,8 +1,8 @@
 """What is new in a value, so that a growing one is not recorded whole at every write.
 
-    ["set", value]                   the whole value
-    ["splice", head, tail, middle]   a list or text that keeps its first and its last items
-    ["keys", deltas, removed]        a dict that keeps its other keys
+["set", value]                   the whole value
+["splice", head, tail, middle]   a list or text that keeps its first and its last items
+["keys", deltas, removed]        a dict that keeps its other keys
 """
 
 from __future__ import annotations

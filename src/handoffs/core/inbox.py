@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from datetime import datetime
 from typing import Any, Literal
 
@@ -9,14 +10,17 @@ import msgspec
 
 from handoffs.core.facts import Fact
 
-ItemKind = Literal["question", "approval", "unknown", "diverged"]
-ItemState = Literal["open", "answered", "approved", "denied", "resolved", "used", "void"]
+ItemKind = Literal["question", "approval", "unknown", "diverged", "halt"]
+ItemState = Literal[
+    "open", "answered", "extended", "approved", "denied", "resolved", "used", "void"
+]
 
 _NEXT_COMMAND: dict[ItemKind, str] = {
     "question": "`handoffs answer {id} VALUE`",
     "approval": "`handoffs approve {id}` or `handoffs deny {id}`",
     "unknown": "`handoffs resolve {id} --applied` or `handoffs resolve {id} --not-applied`",
     "diverged": "`handoffs approve {id}` or `handoffs deny {id}`",
+    "halt": "`handoffs answer {id} VALUE`, `handoffs extend {id}` or `handoffs cancel {run}`",
 }
 
 
@@ -34,6 +38,7 @@ class InboxItem(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     step: str
     text: str
     asked_at: datetime
+    cause: str | None = None  # of a halt
     about: Any = None
     schema: dict[str, Any] | None = None
     effect: str | None = None
@@ -48,4 +53,4 @@ class InboxItem(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def next_command(self) -> str:
-        return _NEXT_COMMAND[self.kind].format(id=self.id)
+        return _NEXT_COMMAND[self.kind].format(id=self.id, run=shlex.quote(self.run))

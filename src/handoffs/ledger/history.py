@@ -26,8 +26,10 @@ from handoffs.ledger.records import (
     Record,
     Reopened,
     Reserved,
+    Seen,
     Start,
     Worked,
+    Wrote,
 )
 
 _ITEMS_IN_MESSAGE = 5
@@ -93,6 +95,7 @@ class History:
         self.denials: dict[str, InboxItem] = {}  # by step
         self.effects: dict[str, Effect] = {}
         self.effect_steps: dict[str, str] = {}
+        self.states: dict[str, list[Wrote | Seen]] = {}
         self.notified: set[str] = set()
         self.cancel: Cancel | None = None
         self._imported: dict[str, Evidence] = {}
@@ -130,6 +133,8 @@ class History:
                 self.steps[record.step].worked_s += record.seconds
             case Extended():
                 self.steps[record.step].grants[record.grant] = record.amounts
+            case Wrote() | Seen():
+                self.states.setdefault(record.state, []).append(record)
             case Reopened():
                 for step in record.steps:
                     self.steps[step].end = None
@@ -200,7 +205,7 @@ class History:
         shown = [f"{item.text} Run {item.next_command}." for item in items[:_ITEMS_IN_MESSAGE]]
         if len(items) > _ITEMS_IN_MESSAGE:
             shown.append(f"See all {len(items)} with `handoffs inbox`.")
-        reason = Reason(items[0].kind if items else "waiting", " ".join(shown))
+        reason = Reason((items[0].cause or items[0].kind) if items else "waiting", " ".join(shown))
         texts = tuple(item.text for item in items)
         return InputRequired(id=f"{self.run}/{ROOT}", reason=reason, not_done=texts)
 

@@ -12,6 +12,7 @@ from handoffs.core.facts import Check, Fact
 from handoffs.core.inbox import InboxItem, ItemState
 from handoffs.core.outcomes import NO_USAGE, OK, Reason, Status, Usage
 from handoffs.core.payloads import Payload
+from handoffs.core.versions import Basis
 
 ROOT = "root"
 
@@ -123,6 +124,29 @@ class Extended(_Record):
     amounts: dict[str, float]
 
 
+class Wrote(_Record):
+    """The next version of a shared state. `value` holds what is new in each key that it writes."""
+
+    state: str
+    step: str
+    by: str
+    value: Payload
+    bases: dict[str, Basis] = {}
+
+
+class Seen(_Record):
+    """A branch's reads of a shared state, from the `first` to the `last` at this `progress`."""
+
+    state: str
+    step: str
+    version: int
+    progress: int
+    first: int
+    last: int
+    branch: str = ""
+    keys: tuple[str, ...] = ()
+
+
 class Reopened(_Record):
     """These steps' outcomes no longer stand, and the steps go on."""
 
@@ -163,6 +187,8 @@ Record: TypeAlias = (
     | Reserved
     | Worked
     | Extended
+    | Wrote
+    | Seen
     | Reopened
     | Asked
     | Decided

@@ -23,18 +23,20 @@ T = TypeVar("T")
 class Branch:
     """One line of execution in a step. The calls of an `aside` one, a check, are not its work."""
 
-    __slots__ = ("_counts", "aside", "forked_from", "path", "step", "tick")
+    __slots__ = ("_counts", "aside", "forked_from", "path", "progress", "step", "tick")
 
     def __init__(self, step: Step, path: str = "", aside: bool = False) -> None:
         self.step, self.path, self.aside = step, path, aside
         self._counts: dict[str, int] = {}
         self.forked_from: Branch | None = None
         self.tick = 0
+        self.progress = 0  # the calls and forks that it has made
 
     def place_of(self, name: str) -> int:
         """How many times this branch has used `name` before."""
         place = self._counts.get(name, 0)
         self._counts[name] = place + 1
+        self.progress += 1
         return place
 
     def fork(self, name: str) -> Branch:

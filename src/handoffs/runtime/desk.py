@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import getpass
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -27,6 +27,7 @@ from handoffs.runtime.inbox import SPACE, cell_for
 UNSETTLED = ("running", "ready", "input_required", "unknown")
 
 _YES_OR_NO: tuple[ItemKind, ...] = ("approval", "diverged")
+_ANSWERED: tuple[ItemKind, ...] = ("question", "halt")
 _decode_item = msgspec.json.Decoder(InboxItem).decode
 
 
@@ -76,8 +77,17 @@ class Desk:
 
     async def answer(self, id: str, value: Any, by: str | None) -> InboxItem:
         item, _ = await self.item(id)
-        plain = self._checked(value, item).plain if item.kind == "question" else None
-        return await self._decide(id, ("question",), "answered", by, plain)
+        plain = self._checked(value, item).plain if item.kind in _ANSWERED else None
+        return await self._decide(id, _ANSWERED, "answered", by, plain)
+
+    async def extend(self, id: str, amounts: Mapping[str, Any], by: str | None) -> InboxItem:
+        given = {name: amount for name, amount in amounts.items() if amount is not None}
+        for name, amount in given.items():
+            kinds = (int, float) if name == "usd" else (int,)
+            if type(amount) not in kinds or not 0 < amount < 2**53:
+                whole = "" if name == "usd" else "whole "
+                raise UsageError(f"{name} is {amount!r}. Give a {whole}number above 0.")
+        return await self._decide(id, ("halt",), "extended", by, given)
 
     async def approve(self, id: str, by: str | None) -> InboxItem:
         return await self._decide(id, _YES_OR_NO, "approved", by, None)
@@ -154,7 +164,7 @@ class Desk:
             if item.kind not in kinds:
                 raise UsageError(f"{id} is of the kind {item.kind}. Run {item.next_command}.")
             was = "approved" if item.state == "used" else item.state
-            if was == state and (state != "answered" or item.answer == answer):
+            if was == state and (state not in ("answered", "extended") or item.answer == answer):
                 return item  # the same decision, delivered twice
             if item.state != "open" and (item.state, state) != ("approved", "denied"):
                 raise UsageError(_too_late(item))

@@ -22,6 +22,7 @@ from handoffs.runtime.branches import is_passive
 from handoffs.runtime.effects.tracker import RunEffects
 from handoffs.runtime.inbox import RunInbox
 from handoffs.runtime.replay import let_tasks_settle
+from handoffs.runtime.state.shared import RunStates
 from handoffs.runtime.steps import Closed, Step
 from handoffs.runtime.targets import Call, Target
 
@@ -70,6 +71,10 @@ class Run:
     @functools.cached_property
     def effects(self) -> RunEffects:
         return RunEffects(self)
+
+    @functools.cached_property
+    def states(self) -> RunStates:
+        return RunStates(self)
 
     @functools.cached_property
     def reads(self) -> dict[str, tuple[Target[Any], Call]]:

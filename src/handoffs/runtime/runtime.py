@@ -130,6 +130,20 @@ class Runtime:
         """Answer a question. `by` is recorded, and is this process's user unless given."""
         return await self._decided(await self.host.desk.answer(id, value, by))
 
+    async def extend(
+        self,
+        id: str,
+        rounds: int | None = None,
+        *,
+        tokens: int | None = None,
+        usd: float | None = None,
+        handoffs: int | None = None,
+        by: str | None = None,
+    ) -> InboxItem:
+        """Let a halted team go on. With no amounts, it gets as much again of what ran out."""
+        amounts = {"rounds": rounds, "tokens": tokens, "usd": usd, "handoffs": handoffs}
+        return await self._decided(await self.host.desk.extend(id, amounts, by))
+
     async def approve(self, id: str, *, by: str | None = None) -> InboxItem:
         """Allow exactly what an item shows, once. Approving it again does nothing."""
         return await self._decided(await self.host.desk.approve(id, by))

@@ -75,6 +75,7 @@ class Step:
     notes: tuple[str, ...] = ()
     ticket: Ticket | None = None
     account: Account | None = None  # of its own budget
+    inferred = False  # its result is an inference, whatever facts lie below it
     asking = False
     _sleeping = False
     _resting = False  # it, or every open step below it, sleeps or waits for a person
@@ -457,6 +458,8 @@ class Step:
                 self._hand_over()
             return
         run = self.run
+        if run.history.states:
+            causes = [*causes, *run.states.closing(self, verdict is not None)]
         if self.is_parent:
             self._close_children()
         if self.parent:
@@ -482,6 +485,7 @@ class Step:
         else:
             evidence = self.evidence()
         end.inference = self.target.kind == "worker" and not (evidence.sourced or effects)
+        end.inference |= self.inferred
         self._conclude(
             outcome_from(run.id, end, verdict.value if verdict else None, evidence, effects)
         )

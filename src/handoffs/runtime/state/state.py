@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from pydantic import BaseModel
 from pydantic_core import core_schema
@@ -303,7 +303,7 @@ def _open_branch() -> Branch | None:
     return branch if branch and not branch.step.closed else None
 
 
-def _only_live(given: Any) -> State[Any] | NoReturn:
+def _only_live(given: Any) -> State[Any]:
     if isinstance(given, State):
         return given
     raise ValueError("a state is passed down, and never returned. Return its `.value`")
