@@ -213,3 +213,17 @@ async def test_an_unrecordable_result_fails_and_an_unrecordable_input_starts_not
 def test_reading_never_imports_a_module():
     with pytest.raises(Unrecordable, match="not loaded"):
         Reader().read(Payload(msgspec.Raw(b"{}"), "this:NoSuchClassAnywhere"))
+
+
+def test_a_subclass_whose_own_fields_would_be_lost_is_refused():
+    class Animal(BaseModel):
+        name: str
+
+    class Dog(Animal):
+        breed: str
+
+    class Home(BaseModel):
+        pets: list[Animal]
+
+    with pytest.raises(Unrecordable, match="'breed' would be lost"):
+        Packed(Home(pets=[Dog(name="Rex", breed="pug")]), Secrets(b"key"))

@@ -13,7 +13,7 @@ import msgspec
 
 from handoffs.core.errors import Unrecordable
 from handoffs.core.facts import Evidence
-from handoffs.core.outcomes import BaseOutcome, Outcome, Partial, result_of
+from handoffs.core.outcomes import BaseOutcome, Outcome, result_of
 from handoffs.core.payloads import (
     OutcomeRest,
     Payload,
@@ -109,10 +109,7 @@ class Packed:
     def _pack_outcome(self, outcome: Outcome[Any], depth: int) -> tuple[Any, Any]:
         self.outcomes.append(outcome)
         result, shape = self._pack(result_of(outcome), depth + 1)
-        missing = outcome.missing if isinstance(outcome, Partial) else ()
-        rest = OutcomeRest(
-            outcome.id, outcome.reason, missing, outcome.checks, outcome.usage, outcome.inference
-        )
+        rest = OutcomeRest(*(getattr(outcome, name, ()) for name in OutcomeRest.__struct_fields__))
         plain = {"status": outcome.status, "value": result}
         return plain, ["outcome", shape, msgspec.to_builtins(rest)]
 
@@ -122,7 +119,13 @@ class Packed:
             if isinstance(value, msgspec.Struct):
                 return decode(encode(value))
             dump = adapter_for(kind).serializer.to_python
-            live = dump(value, round_trip=True, by_alias=False, warnings=False)
+            live = dump(
+                value,
+                round_trip=True,
+                by_alias=False,
+                warnings=False,
+                polymorphic_serialization=True,
+            )
             plain = dump(value, mode="json", round_trip=True, by_alias=False, warnings=False)
         except Exception as error:
             if hasattr(value, "__await__"):
@@ -142,6 +145,11 @@ class Packed:
             return plain
         if kind is float:
             _finite(live)
+        elif isinstance(live, dict) and type(plain) is dict and live.keys() > plain.keys():
+            raise Unrecordable(
+                f"the field {min(live.keys() - plain.keys())!r} would be lost, since it belongs to "
+                "a subclass of the declared type. Declare the subclass, or a union."
+            )
         elif isinstance(live, dict) and type(plain) is dict and len(live) == len(plain):
             if not _SCALARS.issuperset(map(type, live.values())):
                 return dict(zip(plain, map(self._mend, live.values(), plain.values()), strict=True))

@@ -20,8 +20,9 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from handoffs.core.effects import Effect
 from handoffs.core.facts import Check
-from handoffs.core.outcomes import Reason, Usage
+from handoffs.core.outcomes import NO_USAGE, OK, Reason, Usage
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -45,15 +46,19 @@ class Payload(msgspec.Struct, omit_defaults=True, gc=False):
         return decode(self.json)
 
 
-class OutcomeRest(msgspec.Struct):
+class OutcomeRest(msgspec.Struct, omit_defaults=True):
     """What an outcome's shape holds, so that its JSON is the same whichever attempt gave it."""
 
     id: str
-    reason: Reason
-    missing: tuple[str, ...]
-    checks: tuple[Check, ...]
-    usage: Usage
-    inference: bool
+    reason: Reason = OK
+    missing: tuple[str, ...] = ()
+    done: tuple[str, ...] = ()
+    not_done: tuple[str, ...] = ()
+    effects: tuple[Effect, ...] = ()
+    checks: tuple[Check, ...] = ()
+    usage: Usage = NO_USAGE
+    inference: bool = False
+    notes: tuple[str, ...] = ()
 
 
 def digest(material: bytes, size: int = 10) -> str:

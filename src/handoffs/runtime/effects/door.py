@@ -129,9 +129,7 @@ class Door:
         )
 
     def _not_applied(self, delivery: Delivery) -> Stop:
-        message = (
-            f"{self._own.action} was not applied. {delivery.problem}. It is safe to try again."
-        )
+        message = f"{self._own.action} was not applied. {delivery.problem}. Nothing was written, so a corrected call is safe."
         turned_down = bool(self._sendings) and self._sendings[-1].turned_down
         code = "not_applied" if turned_down else "undelivered"
         return Stop("failed", code, message, self._retry_after)
@@ -146,8 +144,7 @@ class Door:
         # Whoever ruled out the last send may have died before closing its item. A new send
         # forgets that item, which would then stay in the inbox for good.
         await self._run.host.desk.close_items(delivery)
-        if not delivery.sends:
-            await wait_for_replay(step, self._own.action)
+        await wait_for_replay(step, self._own.action)
         approving = Approving(step, self._target, self._recheck)
         if not await approving.first(delivery):
             return None
@@ -190,7 +187,9 @@ class Door:
         call, secrets = self._step.call, self._run.secrets
         if Packed(call.inputs, secrets).plain != Packed(call.plain, secrets).plain:
             message = f"{self._own.action} was not sent: its arguments were changed in place after "
-            raise Stop("failed", "wrong_use", f"{message}they were shown for approval. Pass a copy.")
+            raise Stop(
+                "failed", "wrong_use", f"{message}they were shown for approval. Pass a copy."
+            )
 
     def _may_resend(self, delivery: Delivery) -> bool:
         pause_s = self._retry_after or 0
