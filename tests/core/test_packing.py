@@ -160,9 +160,12 @@ async def test_a_result_is_kept_whole_or_refused_but_never_changed_in_silence(va
     assert outcome.reason.code == "unrecordable" or outcome.value == value
 
 
-async def test_a_field_comes_back_as_its_declared_type_already_before_any_resume():
+async def test_a_subclass_whose_own_fields_would_be_lost_is_refused():
     outcome = await handed_off(hf.source(lambda: Table(rows=[WideRow(rowId=1, extra=2)])))
-    assert outcome.value == Table(rows=[Row(rowId=1)])
+    assert (outcome.reason.code, "'extra' would be lost" in outcome.reason.message) == (
+        "unrecordable",
+        True,
+    )
 
 
 def nested(depth):
@@ -213,17 +216,3 @@ async def test_an_unrecordable_result_fails_and_an_unrecordable_input_starts_not
 def test_reading_never_imports_a_module():
     with pytest.raises(Unrecordable, match="not loaded"):
         Reader().read(Payload(msgspec.Raw(b"{}"), "this:NoSuchClassAnywhere"))
-
-
-def test_a_subclass_whose_own_fields_would_be_lost_is_refused():
-    class Animal(BaseModel):
-        name: str
-
-    class Dog(Animal):
-        breed: str
-
-    class Home(BaseModel):
-        pets: list[Animal]
-
-    with pytest.raises(Unrecordable, match="'breed' would be lost"):
-        Packed(Home(pets=[Dog(name="Rex", breed="pug")]), Secrets(b"key"))

@@ -109,7 +109,8 @@ class Packed:
     def _pack_outcome(self, outcome: Outcome[Any], depth: int) -> tuple[Any, Any]:
         self.outcomes.append(outcome)
         result, shape = self._pack(result_of(outcome), depth + 1)
-        rest = OutcomeRest(*(getattr(outcome, name, ()) for name in OutcomeRest.__struct_fields__))
+        fields: list[Any] = [getattr(outcome, name, ()) for name in OutcomeRest.__struct_fields__]
+        rest = OutcomeRest(*fields)
         plain = {"status": outcome.status, "value": result}
         return plain, ["outcome", shape, msgspec.to_builtins(rest)]
 

@@ -129,10 +129,11 @@ class Door:
         )
 
     def _not_applied(self, delivery: Delivery) -> Stop:
-        message = f"{self._own.action} was not applied. {delivery.problem}. Nothing was written, so a corrected call is safe."
+        message = f"{self._own.action} was not applied. {delivery.problem}. Nothing was written."
         turned_down = bool(self._sendings) and self._sendings[-1].turned_down
         code = "not_applied" if turned_down else "undelivered"
-        return Stop("failed", code, message, self._retry_after)
+        then = "Correct the call, or give it up." if turned_down else "It is safe to try again."
+        return Stop("failed", code, f"{message} {then}", self._retry_after)
 
     @property
     def _retry_after(self) -> float | None:
