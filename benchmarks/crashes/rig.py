@@ -104,7 +104,7 @@ class Rig:
                     if each.run == run
                 ]
                 # After three sends that kills cut short, the runtime leaves the next to its caller.
-                if not any(decided) and outcome.reason.code != "not_applied":
+                if not any(decided) and outcome.reason.code != "undelivered":
                     return
 
     def query(self, sql: str, *values: str) -> list:

@@ -184,3 +184,10 @@ async def test_a_retry_reads_anew_and_writes_what_is_due_now():
 
     assert '"a", amount=50' in (await shop.run(flow)).effects[-1].action
     assert shop.bank.paid == ["a"]
+
+
+async def test_a_worker_whose_write_went_ahead_on_a_reading_that_it_never_saw_is_stale():
+    shop = Shop(301, then_due=50)
+    shop.bank.pay.still_valid(lambda evidence: True)
+    work = hf.worker(tools=[shop.source, shop.bank.pay])(shop.flow.__wrapped__)
+    assert ((await shop.run(work)).status, shop.bank.paid) == ("stale", ["a"])
