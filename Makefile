@@ -5,13 +5,16 @@ VENV ?= .venv
 BENCH_VENV ?= .venv-bench
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench crashes real-model
+.PHONY: demo test simulate lint bench crashes real-model
 
 demo: $(VENV)/.has-core
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+simulate: $(VENV)/.has-dev
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

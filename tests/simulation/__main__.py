@@ -1,0 +1,68 @@
+"""Sweep seeds, trace one, or take out each guard in turn. Exits with 1 if anything is amiss."""
+
+import argparse
+import contextlib
+import gc
+import itertools
+import sys
+import time
+from collections import Counter
+
+from tests.simulation.mutations import MUTATIONS, first_catch, without
+from tests.simulation.world import simulate
+
+_FAILURES_SHOWN = 20
+
+
+def sweep(seeds, trace):
+    counts, failures, began = Counter(), 0, time.process_time()
+    for seed in seeds:
+        result = simulate(seed, trace)
+        counts.update(result.counts)
+        for line in result.trace:
+            print(line)
+        failures += bool(result.violation)
+        if result.violation and failures <= _FAILURES_SHOWN:
+            print(f"seed {seed} broke {result.violation}", flush=True)
+    each_ms = (time.process_time() - began) / len(seeds) * 1000
+    for group, rows in itertools.groupby(sorted(counts.items()), key=lambda row: row[0][0]):
+        print(group)
+        for (_, name), count in rows:
+            print(f"{count:>12,}  {name}")
+    print(f"{failures:,} of {len(seeds):,} seeds failed, at {each_ms:.1f} ms of CPU time a seed.")
+    if failures and not trace:
+        print("See one with `python -m tests.simulation --seed SEED --trace`.")
+    return not failures
+
+
+def mutate(seeds):
+    all_caught = True
+    for guard in MUTATIONS:
+        result = first_catch(guard, seeds)
+        found = f"seed {result.seed:<5} {result.violation}" if result else "NOT CAUGHT"
+        print(f"{guard:<28} {found}", flush=True)
+        all_caught &= bool(result)
+    return all_caught
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.simulation", description=__doc__)
+    parser.add_argument("--seeds", type=int, default=2000, help="how many seeds to run")
+    parser.add_argument("--start", type=int, default=0, help="the first of them")
+    parser.add_argument("--seed", type=int, help="run this seed alone")
+    parser.add_argument("--trace", action="store_true", help="print all that happens")
+    parser.add_argument("--mutations", action="store_true", help="take out each guard in turn")
+    parser.add_argument("--without", choices=MUTATIONS, metavar="GUARD", help="take out this one")
+    given = parser.parse_args()
+    if given.seeds < 1:
+        parser.error("--seeds takes a number from 1 up.")
+    seeds = range(given.start, given.start + given.seeds) if given.seed is None else [given.seed]
+    gc.freeze()  # so that the collector does not go through all the imports again and again
+    if given.mutations:
+        return mutate(seeds)
+    with without(given.without) if given.without else contextlib.nullcontext():
+        return sweep(seeds, given.trace)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())

@@ -1,0 +1,85 @@
+"""What the store has really committed, whatever any process believes."""
+
+from collections import Counter
+
+import msgspec
+
+from handoffs.core.inbox import InboxItem
+from handoffs.ledger import records
+from handoffs.runtime import inbox
+from handoffs.runtime.effects import book
+
+_decode_item = msgspec.json.Decoder(InboxItem).decode
+_decode_delivery = msgspec.json.Decoder(book.Delivery).decode
+
+
+class Audit:
+    """Steps are named as outcomes name them: RUN/STEP."""
+
+    def __init__(self, world):
+        self._world = world
+        self.rows, self.items, self.effects = {}, {}, {}
+        self.parents = {}
+        self.ends = {}  # those that stand
+        self.ever_ended = set()  # step and status
+        self.reopened = set()
+        self.decisions = set()  # item and state
+        self.canceled = set()
+        self.sends = Counter()  # by process and effect
+
+    def committed(self, process, write):
+        if row := write.row:
+            self.rows[row.id] = row
+            self._world.note(process, "run", row.id, "is", row.status, "with", row.owner)
+        for run, kind, body in write.records:
+            if kind != "moved":
+                self._record(process, run, records.decode_record(body))
+        for put in write.puts:
+            self._put(process, put.cell)
+
+    def _record(self, process, run, record):
+        world = self._world
+        if start := getattr(record, "start", None):
+            self.parents[f"{run}/{record.step}"] = start.parent and f"{run}/{start.parent}"
+            world.note(process, "began", run, record.step, start.name, "under", start.parent)
+        match record:
+            case records.Ended(step=step):
+                step = f"{run}/{step}"
+                world.note(process, "ended", step, record.status, record.reason.message)
+                world.invariants.ending(step, record)
+                self.ever_ended.add((step, record.status))
+                if not record.abandoned:  # then its caller saw nothing, and a resume may go on
+                    self.ends[step] = record
+            case records.Reopened(steps=steps):
+                world.count("flow", "run reopened", run, steps)
+                for step in steps:
+                    self.ends.pop(f"{run}/{step}", None)
+                    self.reopened.add(f"{run}/{step}")
+            case records.Decided():
+                self.decisions.add((record.item, record.state))
+            case records.Cancel():
+                world.note(process, "canceled", run)
+                self.canceled.add(run)
+            case records.Late():
+                world.count("flow", "late reply recorded", run, record.step)
+
+    def _put(self, process, cell):
+        world = self._world
+        if cell.space == book.EFFECTS:
+            effect, before = _decode_delivery(cell.body).effect, self.effects.get(cell.key)
+            self.effects[effect.id] = effect
+            move = f"{before.state if before else 'proposed'} -> {effect.state}"
+            world.count("effect", move, process, effect.id, effect.action)
+            self.sends[process, effect.id] += effect.state == "sent"
+            world.invariants.moved(effect)
+        elif cell.space == inbox.SPACE:
+            self.items[cell.key] = item = _decode_item(cell.body)
+            world.note(process, item.kind, item.id, "is", item.state, item.text)
+            if item.state == "open":
+                world.invariants.asked(item)
+                world.person.notice(item.id)
+
+    def lineage(self, step):
+        while step:
+            yield step
+            step = self.parents.get(step)

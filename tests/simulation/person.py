@@ -1,0 +1,84 @@
+"""Who answers the inbox: slow, sometimes hasty, never lying."""
+
+import contextlib
+
+import handoffs as hf
+from handoffs.core.effects import UNWRITTEN
+
+_LOOK_AGAIN_S = 0.3
+_WARNINGS = ("may or may not have happened", "already made")
+
+
+class Person:
+    def __init__(self, world):
+        self._world = world
+
+    def notice(self, id):
+        """Often at once, so that the answer races with the run's parking."""
+        random = self._world.random
+        delay_s = random.uniform(0, random.choice((0.02, 0.1, 0.6)))
+        self._world.scheduler.after(delay_s, lambda: self._look(id))
+
+    def _look(self, id):
+        world = self._world
+        item = world.audit.items[id]
+        if item.state != "open":
+            return
+        world.scheduler.after(_LOOK_AGAIN_S, lambda: self._look(id))
+        if item.kind == "unknown":
+            world.through(self._resolve, item, console=True)
+        elif item.kind == "question":
+            world.through(self._answer, item)
+        elif self._would_repeat(item) or world.faults.strikes("denial", id):
+            world.through(self._deny, item)
+        else:
+            world.through(self._approve, item)
+            if world.faults.strikes("double approval", id):
+                self._soon(self._approve, item)
+            if item.kind == "approval" and world.faults.strikes("approval taken back", id):
+                self._soon(self._deny, item)
+
+    def _soon(self, act, item):
+        world = self._world
+        world.scheduler.after(world.random.uniform(0, 0.1), lambda: world.through(act, item))
+
+    def _would_repeat(self, item):
+        """Only a warning makes the person look. Looking always would hide a broken guard."""
+        if item.kind == "diverged":
+            return self._world.random.random() < 0.5 or self._is_written("v", run=item.run)
+        warned = any(warning in item.text for warning in _WARNINGS)
+        return warned and self._is_written(item.arguments["intent"], run=item.run)
+
+    def _is_written(self, text, run):
+        return any(
+            effect.run == run and text in effect.action and effect.state not in UNWRITTEN
+            for effect in self._world.audit.effects.values()
+        )
+
+    async def _approve(self, runtime, item):
+        self._world.invariants.approving(item)
+        await runtime.approve(item.id, by="person")
+        self._acknowledged("approved", item)
+
+    async def _deny(self, runtime, item):
+        await runtime.deny(item.id, by="person")
+        self._acknowledged("denied", item)
+
+    async def _answer(self, runtime, item):
+        await runtime.answer(item.id, f"answer to {item.text}", by="person")
+        self._acknowledged("answered", item)
+
+    async def _resolve(self, runtime, item):
+        world, id = self._world, item.effect
+        applied = id in world.destination.landed
+        if applied or not world.may_still_land(id):
+            await runtime.resolve(item.id, applied, value="seen" if applied else None, by="person")
+            world.count("person", "resolved as applied" if applied else "ruled out", id)
+
+    def _acknowledged(self, decision, item):
+        self._world.count("person", f"{decision} {item.kind}", item.id)
+        self._world.invariants.decided(item, decision)
+
+    async def cancel(self, runtime, run):
+        with contextlib.suppress(hf.UsageError):  # it may not have been started yet
+            await runtime.cancel(run, by="person")
