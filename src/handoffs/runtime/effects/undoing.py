@@ -51,5 +51,5 @@ async def compensate(*outcomes: Outcome[Any]) -> Outcome[list[str]]:
             undone.append(effect.action)
         return Partial(undone, tuple(lacking)) if lacking else undone
 
-    call = Call("compensate", {"effects": list(made)}, run.secrets)
+    call = Call("compensate", {"effects": sorted(made)}, run.secrets)
     return await settle(Step.under(caller, _Undoing("compensate", undo), call))
