@@ -24,6 +24,7 @@ from handoffs.runtime.clock import Clock
 from handoffs.runtime.desk import Desk
 from handoffs.runtime.durable import Note
 from handoffs.runtime.effects.sending import Sending
+from handoffs.runtime.endings import start_of
 from handoffs.runtime.gates.gate import Gate
 from handoffs.runtime.gates.lines import SharedLine
 from handoffs.runtime.inbox import WaitHook
@@ -103,7 +104,7 @@ class Driver:
         now = host.clock.now()
         row = RunRow(run.id, target.name, "running", 1, 1, host.owner.id, now, now)
         write = Write(run.id, version=0, row=row)
-        add_record(write, Opened(ROOT, run.root.start_record()))
+        add_record(write, Opened(ROOT, start_of(run.root)))
         if await host.ledger.commit(write) != "ok":
             return None
         run.row, run.root.announced = row, True
@@ -130,7 +131,7 @@ class Driver:
             )
             write = Write(row.id, version=row.version, row=taken)
             if changed:
-                add_record(write, Opened(ROOT, run.root.start_record()))
+                add_record(write, Opened(ROOT, start_of(run.root)))
             if await host.ledger.commit(write) == "ok":
                 break
         await history.catch_up(host.ledger)  # the last owner could write until now
