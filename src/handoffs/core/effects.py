@@ -78,6 +78,12 @@ class Effect(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=F
     stopped: bool = False  # its sender has provably stopped
     waives: tuple[str, ...] = ()  # earlier effects that a person let it go ahead of
     version: int = 0
+    sends: int = 0
+
+    @property
+    def send_id(self) -> str:
+        """The id of its latest send: the one to resolve, and its id in the inbox."""
+        return f"{self.id}-{self.sends}" if self.sends > 1 else self.id
 
     @property
     def lowers(self) -> bool:

@@ -109,19 +109,26 @@ class Desk:
         return packed
 
     async def resolve(self, id: str, applied: bool, value: Any, by: str | None) -> Delivery:
-        """Settle an unknown effect, named by its inbox item or by its own id."""
+        """Settle one send of an unknown effect, named by its inbox item or by its `send_id`."""
         item = (await self.item(id))[0] if await self._store.cell(SPACE, id) else None
         if item and item.kind != "unknown":
             raise UsageError(f"{id} is of the kind {item.kind}. Run {item.next_command}.")
         if value is not None and not applied:
             raise UsageError("A write that was not applied has no result. Leave out the value.")
         result = self._checked(value, None if value is None else item).payload
+        effect_id = (item and item.effect) or id.partition("-")[0]
         while True:
-            delivery = await book.load(self._ledger, (item and item.effect) or id)
+            delivery = await book.load(self._ledger, effect_id)
             if delivery is None:
                 raise UsageError(f"No effect has the id {id!r}. List them with `handoffs inbox`.")
             if delivery.effect.state != "unknown":
                 break
+            latest = delivery.effect.send_id
+            if id not in (latest, item and delivery.item_id(item.run)):
+                raise UsageError(
+                    f"{id} is not the latest send of {delivery.effect.action}, so nothing was "
+                    f"changed. Look at the destination again, then resolve {latest}."
+                )
             if not applied:
                 settled = delivery.after("rule_out", by=who(by), result=None)
             elif value is None and delivery.result:
@@ -145,7 +152,7 @@ class Desk:
         for id in () if delivery.effect.state in IN_DOUBT else delivery.items:
             while True:
                 item, version = await self.item(id)
-                # Read after the item: it may by now stand for a later send that is unknown too.
+                # Read after the item: a read-back may by now have missed what a reply promised.
                 latest = await book.load(self._ledger, delivery.effect.id)
                 if item.state != "open" or latest is None or latest.effect.state == "unknown":
                     break

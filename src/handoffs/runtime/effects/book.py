@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from handoffs.core.effects import TRANSITIONS, Effect, Event
-from handoffs.core.payloads import Payload, encode
+from handoffs.core.payloads import Payload, digest, encode
 from handoffs.ledger.ledger import Ledger, add_record
 from handoffs.ledger.records import Moved
 from handoffs.ledger.store import Cell, Put, Write
@@ -30,7 +30,6 @@ class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
     """All that is known of one effect. This is a stored format."""
 
     effect: Effect
-    sends: int = 0
     sender: Sender | None = None
     # An earlier send may have landed, or a reply said that this one did: absence proves nothing.
     unprovable: bool = False
@@ -38,6 +37,15 @@ class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
     result_from: str = "reply"  # or "read_back", or "person"
     problem: str = ""
     items: tuple[str, ...] = ()  # the inbox items that wait for it to be settled
+
+    @property
+    def sends(self) -> int:
+        return self.effect.sends
+
+    def item_id(self, run: str) -> str:
+        """The inbox item by which a run waits to learn what became of the latest send."""
+        effect = self.effect
+        return effect.send_id if run == effect.run else digest(encode([effect.send_id, run]), 6)
 
     def after(self, event: Event, **changes: Any) -> Delivery:
         own = {name: changes.pop(name) for name in Effect.__struct_fields__ if name in changes}

@@ -177,11 +177,11 @@ class Door:
             return None
         if approving.given:
             self._check_arguments()
-        effect = msgspec.structs.replace(self._own, id=self._id, version=delivery.effect.version)
+        version, sends = delivery.effect.version, delivery.sends
+        effect = msgspec.structs.replace(self._own, id=self._id, version=version, sends=sends)
         effect = effect.after("approve") if approving.given else effect
         by = approving.given[-1].by if approving.given else None
-        fresh = Delivery(effect, delivery.sends)
-        return await self._send(fresh, "send", approving, by=by, waives=approving.waived)
+        return await self._send(Delivery(effect), "send", approving, by=by, waives=approving.waived)
 
     def _check_arguments(self) -> None:
         """The function gets live objects, which other code may have changed during the wait."""

@@ -85,7 +85,7 @@ class Sending:
             before = run.effects.now[effect.id]
             # From here on it may land, so a step that closes meanwhile must count it as in doubt.
             run.effects.now[effect.id] = doubt = msgspec.structs.replace(
-                before, state="sent", stopped=False
+                before, state="sent", stopped=False, sends=effect.sends
             )
             # The row's version is the check that nobody has canceled the run or changed their mind.
             records, puts = [Moved(step.id, effect), *records], [sent.put(), *puts]

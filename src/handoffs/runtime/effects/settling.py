@@ -10,7 +10,7 @@ from handoffs.core.effects import IN_DOUBT
 from handoffs.core.errors import Unrecordable
 from handoffs.core.inbox import InboxItem
 from handoffs.core.packing import Packed
-from handoffs.core.payloads import Payload, digest, encode
+from handoffs.core.payloads import Payload
 from handoffs.runtime.clock import Countdown
 from handoffs.runtime.effects import book
 from handoffs.runtime.effects.book import Delivery
@@ -165,14 +165,13 @@ class Settling:
             marked = delivery.after("lose", items=(*delivery.items, item.id))
             if await run.inbox.post(item, marked.put()):
                 run.effects.note(item.step, marked.effect)
+                for id in delivery.items:  # those of earlier sends
+                    run.inbox.withdraw(id)
                 return marked
         return delivery
 
     def _item(self, delivery: Delivery) -> InboxItem:
         run, effect = self._run, delivery.effect
-        # The sender's run gets the effect's own id, which is the one that messages name.
-        material = encode([effect.id, run.id, delivery.sends])
-        id = effect.id if run.id == effect.run else digest(material, 6)
         schema = None
         if self._target:
             with contextlib.suppress(Exception):  # a result that a person could not type anyway
@@ -182,7 +181,7 @@ class Settling:
             [f"{effect.action} may or may not have happened", *dict.fromkeys(problems)]
         )
         return InboxItem(
-            id=id,
+            id=delivery.item_id(run.id),
             kind="unknown",
             run=run.id,
             step=run.effects.steps.get(effect.id, effect.step),

@@ -63,7 +63,7 @@ class RunEffects:
         message = f"{effect.action} may or may not have happened. Do not repeat it"
         if effect.contained:
             return cause("unknown", "effect_unknown", f"{message} before you look at what it did.")
-        command = f"handoffs resolve {effect.id}"
+        command = f"handoffs resolve {effect.send_id}"
         message += f": find out, then run `{command} --applied` or `{command} --not-applied`."
         return cause("unknown", "effect_unknown", message)
 
