@@ -103,6 +103,11 @@ class Door:
                     delivery = holder
                 elif holder.effect.state not in UNWRITTEN:
                     raise self._conflict(holder.effect)
+        elif delivery and not self._key and self._id != self._own.id:
+            is_earlier = delivery.effect.step != self._step.id
+            if is_earlier and await self._target.is_undone(self._step, delivery):
+                self._id = self._own.id
+                delivery = await book.load(ledger, self._id)
         delivery = delivery or Delivery(msgspec.structs.replace(self._own, id=self._id))
         self._stand_for(delivery.effect)
         return delivery
