@@ -198,6 +198,11 @@ async def fan_out(target: Any, inputs: Inputs, /, limit: int = 8) -> list[Outcom
             call = target.bind(*target.spread(item), run.secrets, run.deps)
             step, place = Step.under(caller, target, call, tick), _Place(room)
             step.slots = (place,)
+            if step.log and step.log.end and run.history.items:
+                # It may have given up its place to wait for a person, and so have ended after
+                # inputs that need that place to replay. An attempt that goes live takes it again.
+                run.has_waited = True
+                place.give_back()
             result = asyncio.Task(settle(step), loop=run.loop) if target.retries else step.result
             result.add_done_callback(place.leave)
             results.append(result)
