@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING
 
-from handoffs.core.outcomes import Stop, Usage
+from handoffs.core.outcomes import NO_USAGE, Stop, Usage
 from handoffs.ledger.records import Reserved
 from handoffs.runtime.budgets import Account
 from handoffs.runtime.gates.gate import Gate, default_gate
@@ -48,9 +48,12 @@ class Passage:
         step = self._step
         reservation = _Reservation(step, price, self._model)
         wanted = max_tokens or DEFAULT_OUTPUT_TOKENS
-        async with Ticket(step.run, self._gate, self._model, step):
+        async with Ticket(step.run, self._gate, self._model, step) as ticket:
             try:
                 allowed = await reservation.make(input_tokens, wanted)
+                self.used = NO_USAGE  # until the call starts
+                await ticket.wait_out_pause()
+                self.used = None
                 yield allowed if self.is_limited or allowed < wanted else max_tokens
             finally:
                 reservation.settle(self.used)

@@ -77,6 +77,8 @@ async def _take_slot(step: Step) -> None:
         step.ticket = ticket
         await ticket.take()
         step.slots += (ticket,)
+    else:
+        await ticket.wait_out_pause()
 
 
 async def _perform_run(step: Step) -> Any:

@@ -212,6 +212,8 @@ class Door:
         self, delivery: Delivery, event: Event, approving: Approving | None, **changes: Any
     ) -> Delivery | None:
         step, run = self._step, self._run
+        if step.ticket and step.ticket.paused_s > 0:  # it came during the recheck
+            return None
         owner = run.host.owner
         changes = {"at": run.clock.datetime(), "stopped": False} | changes
         sender = Sender(owner.id, owner.processes.this(), run.fence)
@@ -228,6 +230,8 @@ class Door:
             await run.take_in_news()
             if step.closed:  # by that news, in this very task, which nothing else would cancel
                 raise Closed(f"{self._target.name} has ended.")
+            return None
+        if sending.held_back:
             return None
         self._sendings.append(sending)
         if sending.recorded and sending.recorded.effect.state == "not_applied":

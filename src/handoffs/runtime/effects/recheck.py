@@ -50,6 +50,7 @@ class Recheck:
         """Read again what is past its limit. Returns what differs, if that is not still valid."""
         step, run = self._step, self._step.run
         again: dict[str, Change] = {}
+        at_once = 1 if self._target.gate else _READS_AT_ONCE  # they may share the effect's slot
         # Reading takes time, in which more facts can pass their limits.
         while due := [
             fact
@@ -58,8 +59,8 @@ class Recheck:
             )
             if fact.id not in again
         ]:
-            for first in range(0, len(due), _READS_AT_ONCE):
-                batch = map(self._read_again, due[first : first + _READS_AT_ONCE])
+            for first in range(0, len(due), at_once):
+                batch = map(self._read_again, due[first : first + at_once])
                 again |= {change.old.id: change for change in await asyncio.gather(*batch)}
         changed = [change for change in again.values() if not _is_same(change)]
         if changed and all(change.new for change in changed):

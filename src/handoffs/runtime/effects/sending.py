@@ -54,6 +54,7 @@ class Sending:
     reply: Any = None
     retry_after: float | None = None
     turned_down = False  # the destination said no, as opposed to being out of reach
+    held_back = False  # its gate was paused while `sent` went to the disk
     _in_function = False
 
     def __init__(
@@ -112,6 +113,9 @@ class Sending:
         run = step.run
         if step.closed:
             return "refuse", {"problem": "Its step ended before its function was entered"}
+        if self._ticket.paused_s > 0:  # waiting here would age its evidence and its approval
+            self.held_back = True
+            return "refuse", {"problem": "Its downstream asked for a pause before it was entered"}
         limit_s = target.timeout
         countdown = None if limit_s is None else Countdown(run.clock, limit_s, self._time_out)
         self._in_function = True

@@ -88,6 +88,18 @@ class Ticket:
         if self._over:
             self.give_back()
 
+    @property
+    def paused_s(self) -> float:
+        """Above 0 while the downstream has asked for a pause, as far as this process knows."""
+        return self.line.paused_until and self.line.paused_until - self.run.clock.now()
+
+    async def wait_out_pause(self) -> None:
+        """For a call that had more to do between taking its slot and starting."""
+        while (paused_s := self.paused_s) > 0:
+            if paused_s > min(self.gate.max_wait, LONGEST_PAUSE_WAITED_S):
+                self._give_up(paused_s)
+            await self.run.clock.sleep(paused_s)
+
     def holders_above(self) -> list[Ticket]:
         above = self.step.parent.lineage() if self.step and self.step.parent else ()
         return [step.ticket for step in above if step.ticket in self.line.inside and step.ticket]
@@ -104,7 +116,7 @@ class Ticket:
 
         try:
             while True:
-                paused_s = line.paused_until - clock.now()
+                paused_s = self.paused_s
                 if self in line.inside and paused_s <= 0:
                     return None
                 if paused_s > min(gate.max_wait, LONGEST_PAUSE_WAITED_S) or out_of_time:
