@@ -231,6 +231,9 @@ class Host:
 
     async def _keep(self) -> None:
         while True:
+            for line in self.lines.values():
+                if line.is_behind:
+                    line.changed()
             if self.drivers or self.flows or self.sending or self._stragglers:
                 with contextlib.suppress(LedgerError):  # each run finds out from its own writes
                     await self._look_around()

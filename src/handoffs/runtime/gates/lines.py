@@ -128,12 +128,12 @@ class SharedLine(Line):
         self._host, self._name = host, name
         self._refused = 0
         self._forced: list[Ticket] = []
-        self._absent_since: dict[str, float] = {}
+        self._absent_since: dict[str, float] = {}  # by ticket
         self._called_roll = -math.inf
-        self._grace_s = 0.0
         self._news, self._next_look = asyncio.Event(), asyncio.Event()
         self._looks: list[asyncio.Event] = []
         self.task: asyncio.Task[None] | None = None
+        self.is_behind = False  # its last round failed, so the ledger may list calls that have left
 
     async def looked_at(self, ticket: Ticket) -> None:
         await self._next_look.wait()
@@ -150,7 +150,7 @@ class SharedLine(Line):
             self.task = detached(self._keep_up())
 
     async def _keep_up(self) -> None:
-        poll_s = _FIRST_POLL_S
+        poll_s, self.is_behind = _FIRST_POLL_S, False
         try:
             while self._news.is_set() or self.waiting:
                 if self._news.is_set():
@@ -162,7 +162,8 @@ class SharedLine(Line):
                         async with asyncio.timeout(min(poll_s, delay_s)):
                             await self._news.wait()
                     poll_s = min(poll_s * 2, _LONGEST_POLL_S)
-        except LedgerError as error:  # the next round, if there is one, gives back what is left
+        except LedgerError as error:
+            self.is_behind = True
             for ticket in list(self.waiting):
                 ticket.run.stop(error)
         finally:
@@ -228,12 +229,21 @@ class SharedLine(Line):
         """A dead holder's slots return after a grace: its calls may still be at work."""
         host = self._host
         now = host.loop.time()
-        if self.waiting and now - self._called_roll >= _ROLL_CALL_S:
-            self._called_roll = now
-            self._grace_s = next(iter(self.waiting)).gate.grace
-            others = {holder.owner for holder in state.holders.values()} - {host.owner.id}
-            absent = [owner for owner in sorted(others) if not await host.owner.is_present(owner)]
-            self._absent_since = {owner: self._absent_since.get(owner, now) for owner in absent}
-        for id, holder in list(state.holders.items()) if self.waiting else ():
-            if now - self._absent_since.get(holder.owner, math.inf) >= self._grace_s:
+        if not self.waiting:
+            return
+        grace_s = next(iter(self.waiting)).gate.grace
+        # One that was only silent may be back, so no slot is taken without a fresh roll call.
+        is_due = any(now - since >= grace_s for since in self._absent_since.values())
+        if not is_due and now - self._called_roll < _ROLL_CALL_S:
+            return
+        self._called_roll = now
+        others = {holder.owner for holder in state.holders.values()} - {host.owner.id}
+        absent = [owner for owner in sorted(others) if not await host.owner.is_present(owner)]
+        self._absent_since = {
+            id: self._absent_since.get(id, now)
+            for id, holder in state.holders.items()
+            if holder.owner in absent
+        }
+        for id, since in self._absent_since.items():
+            if now - since >= grace_s:
                 state.leave(id)
