@@ -73,7 +73,7 @@ class _Reservation:
             )
         self._step, self._model = step, model
         self._price = price or (lambda _in, _out: 0.0)
-        self._before = step.usage = step.log.charged if step.log else step.usage
+        self._before = step.usage
         self._held: Usage | None = None
 
     async def make(self, input_tokens: int, output_tokens: int) -> int:

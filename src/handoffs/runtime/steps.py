@@ -63,6 +63,7 @@ class Step(Waiting):
     notes: tuple[str, ...] = ()
     ticket: Ticket | None = None
     inferred = False  # its result is an inference, whatever facts lie below it
+    confidence: float | None = None
     _restart: Timer | None = None
     _order: ReplayOrder | None = None
     _replaying = False
@@ -189,7 +190,7 @@ class Step(Waiting):
             self.handed = Evidence(each.evidence for each in self.handed_over())
         self.log = log = self.run.history.steps.get(self.id)
         if log:
-            self.announced, self.started = True, log.start.at
+            self.announced, self.started, self.usage = True, log.start.at, log.charged
             self._reached()
         if self.target.budget or not parent:
             self.account = account = self.account or Account(self)
