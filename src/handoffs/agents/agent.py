@@ -9,32 +9,36 @@ from pydantic import ValidationError
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
 
-from handoffs.agents import models, prices
+from handoffs.agents import models
 from handoffs.agents.answers import ANSWER_TOOL, AnswerForm, is_prose
+from handoffs.agents.circles import Circles
 from handoffs.agents.conversation import Conversation
-from handoffs.agents.prices import Price
+from handoffs.agents.handles import HANDLE_OVER, OPEN, Handles
 from handoffs.agents.requests import Asking
-from handoffs.agents.telling import tell_task
 from handoffs.agents.toolbox import Toolbox
 from handoffs.agents.tools import REPORT, TargetTool, Tool, json_of
 from handoffs.core.budgets import Budget
 from handoffs.core.errors import UsageError
-from handoffs.core.outcomes import Stop, cause, decide
+from handoffs.core.outcomes import cause, decide
 from handoffs.core.payloads import encode, explain
-from handoffs.core.secrets import Secrets
+from handoffs.runtime import prices
 from handoffs.runtime.branches import BRANCH, Branch
 from handoffs.runtime.clock import Duration, count
 from handoffs.runtime.durable import Note
 from handoffs.runtime.gates.gate import Gate
+from handoffs.runtime.prices import Price
+from handoffs.runtime.prompted import Prompted
 from handoffs.runtime.results import Output, Verdict
 from handoffs.runtime.steps import Step
-from handoffs.runtime.targets import Call, CheckFunction
-from handoffs.runtime.workers import Worker
+from handoffs.runtime.targets import CheckFunction
+from handoffs.runtime.telling import tell_task
 
 T = TypeVar("T")
 
 _REPAIR = "repair"
+_RESERVED = (ANSWER_TOOL, OPEN.name)
 _REPAIRABLE = ("rejected", "stale")
 
 
@@ -52,13 +56,16 @@ class _Options(TypedDict, total=False):
     max_turns: int
     repairs: int
     max_result_chars: int
+    handle_over: int | None
+    max_repeats: int | None
+    cache: bool
     can_report: bool | None
     settings: ModelSettings | None
     description: str | None
     inputs: Mapping[str, Any]
 
 
-class Agent(Worker[T]):
+class Agent(Prompted[T]):
     """A model with tools. Hand it work with `hf.handoff(agent, "prompt", name=value, ...)`.
 
     `model` is PROVIDER:NAME or a Pydantic AI model, and `settings` are its `ModelSettings`. An
@@ -66,9 +73,6 @@ class Agent(Worker[T]):
     model say that it is unsure, incomplete or needs a person; an agent with tools can by default.
     `description` and `inputs`, a type for each name, are what another agent sees of it as a tool.
     """
-
-    is_model = True
-    holds_slot = False  # its gate is its provider's, and each model call passes it
 
     if TYPE_CHECKING:
 
@@ -109,6 +113,9 @@ class Agent(Worker[T]):
         max_turns: int = 30,
         repairs: int = 2,
         max_result_chars: int = 100_000,
+        handle_over: int | None = HANDLE_OVER,
+        max_repeats: int | None = 4,
+        cache: bool = False,
         can_report: bool | None = None,
         settings: ModelSettings | None = None,
         description: str | None = None,
@@ -124,6 +131,7 @@ class Agent(Worker[T]):
             optional=optional,
             budget=budget,
             gate=gate,
+            cache=cache,
         )
         if not isinstance(instructions, str):
             raise UsageError(f"The instructions of {name} must be text. Pass the rest as inputs.")
@@ -133,6 +141,8 @@ class Agent(Worker[T]):
         self.max_turns = count(max_turns, "max_turns", least=1)
         self.repairs = count(repairs, "repairs")
         self.max_result_chars = count(max_result_chars, "max_result_chars", least=1)
+        self.handle_over = None if handle_over is None else count(handle_over, "handle_over")
+        self.max_repeats = None if max_repeats is None else count(max_repeats, "max_repeats", 1)
         self.description = description or f"Hand a task to the agent {name}."
         self.inputs = inputs
         self.output = Output(output, trusted=True)
@@ -141,27 +151,17 @@ class Agent(Worker[T]):
         self._offered = self._offer(bool(self.tools) if can_report is None else can_report)
         self._definitions = [tool.definition for tool in self._offered.values()]
         forms = [*self._definitions, *([] if self._form.is_text else [self._form.as_tool])]
-        self._schema_bytes = sum(
-            len(encode([each.name, each.description, each.parameters_json_schema]))
-            for each in forms
-        )
+        self._schema_bytes = sum(map(_bytes_of, forms))
+
+    def definition(self) -> list[object]:
+        return [*super().definition(), self.instructions, self.model, repr(self.settings)]
 
     def _offer(self, can_report: bool) -> dict[str, Tool]:
         offered: dict[str, Tool] = {}
         for tool in [*map(TargetTool, self.tools.values()), *([REPORT] if can_report else [])]:
-            if offered.setdefault(tool.name, tool) is not tool or tool.name == ANSWER_TOOL:
+            if offered.setdefault(tool.name, tool) is not tool or tool.name in _RESERVED:
                 raise UsageError(f"The tool name {tool.name} is taken. Give the tool a `name=`.")
         return offered
-
-    def bind(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: Secrets, deps: Any
-    ) -> Call:
-        if len(args) + ("prompt" in kwargs) > 1:
-            raise UsageError(f"{self.name} takes one prompt. Give each other input a name.")
-        return Call(self.name, {"prompt": args[0], **kwargs} if args else kwargs, secrets)
-
-    def spread(self, item: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return ((), dict(item)) if isinstance(item, Mapping) else ((item,), {})
 
     async def perform(self, step: Step) -> Verdict:
         # Entering gives a model's client connections on this loop; the last to leave closes them.
@@ -177,12 +177,16 @@ class Agent(Worker[T]):
             self.settings,
             self._schema_bytes,
         )
-        talk.say(tell_task(step.call, secrets))
-        toolbox = Toolbox(step, self._offered, self.max_result_chars)
-        only_answers = not self._offered and not self._form.is_text
+        handles = Handles(step, self.handle_over, self.max_result_chars)
+        circles = Circles(self.name, self.max_repeats)
+        talk.say(handles.notice(tell_task(step.call, secrets)))
+        toolbox = Toolbox(step, self._offered, self.max_result_chars, handles, circles)
+        only_answers = not (self._offered or handles.held or self._form.is_text)
         repairs, constrained = self.repairs, only_answers
         while talk.turn < self.max_turns:
-            reply = await talk.reply(self._parameters(step, constrained))
+            if handles.held:
+                talk.count_schemas(self._schema_bytes + _bytes_of(OPEN.definition))
+            reply = await talk.reply(self._parameters(step, constrained, bool(handles.held)))
             was_constrained, constrained = constrained, only_answers
             has_turns = talk.turn < self.max_turns
             answer = _answer_in(reply)
@@ -205,19 +209,17 @@ class Agent(Worker[T]):
                 toolbox.add_unseen(judged)
                 return judged
             repairs -= 1
+            circles.start_over()
             _send_back(talk, reply, judged)
-        message = (
-            f"{self.name} had no answer after {self.max_turns} turns. "
-            "Give it a smaller task, or raise its `max_turns=`."
-        )
-        raise Stop("failed", "out_of_turns", message)
+        raise self.out_of_turns()
 
-    def _parameters(self, step: Step, constrained: bool) -> ModelRequestParameters:
+    def _parameters(self, step: Step, constrained: bool, can_open: bool) -> ModelRequestParameters:
         """A small model that sees the answer's form before any reading invents the data."""
-        parameters = ModelRequestParameters(function_tools=self._definitions)
+        tools = [*self._definitions, OPEN.definition] if can_open else self._definitions
+        parameters = ModelRequestParameters(function_tools=tools)
         if not self._form.is_text and not self._lacks_evidence(step):
             # Not every provider takes tools and a native schema in one request.
-            parameters.output_mode = "tool" if self._definitions else "auto"
+            parameters.output_mode = "tool" if tools else "auto"
             parameters.output_tools = [self._form.as_tool]
             parameters.output_object = self._form.as_object
             parameters.allow_text_output = not constrained
@@ -269,6 +271,10 @@ class Agent(Worker[T]):
             return await self.review(step, value)
         finally:
             BRANCH.reset(token)
+
+
+def _bytes_of(tool: ToolDefinition) -> int:
+    return len(encode([tool.name, tool.description, tool.parameters_json_schema]))
 
 
 def _answer_in(reply: ModelResponse) -> str | None:

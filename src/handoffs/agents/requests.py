@@ -13,12 +13,13 @@ from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
 
-from handoffs.agents.prices import Price, Pricing
+from handoffs.agents.prices import Pricing
 from handoffs.core.outcomes import Status, Stop, Usage
 from handoffs.runtime.branches import Branch
 from handoffs.runtime.durable import ModelCall
 from handoffs.runtime.faults import http_status, retry_after
 from handoffs.runtime.gates.gate import Gate
+from handoffs.runtime.prices import Price
 from handoffs.runtime.spending import Passage
 from handoffs.runtime.steps import Step
 
@@ -26,6 +27,7 @@ _RESPONSE = TypeAdapter(ModelResponse)
 _DETAIL_CHARS = 500
 _SHORTEST_KEY = 8
 _LATER = "Try again later."
+_STOPPED_SHORT = ("content_filter", "length", "error")
 
 # The first row that fits an error names it: status, code, what happened, the next step.
 _FAILURES: tuple[tuple[Any, Status, str, str, str], ...] = (
@@ -72,6 +74,7 @@ class Asking(msgspec.Struct):
     model: Model
     gate: Gate | None = None
     price: Price | None = None
+    carries_on: bool = False  # the loop knows what to do with an empty or a paused reply
 
 
 async def recorded_request(
@@ -109,7 +112,8 @@ async def recorded_request(
                 raise ExceptionGroup("Every model failed.", failures) from None
             if not response.usage.unmeasured_requests or not passage.is_limited:
                 passage.used = pricing.usage_of(response)
-        _require_whole(response, model.model_name)
+        if not asking.carries_on or response.finish_reason in _STOPPED_SHORT:
+            _require_whole(response, model.model_name)
         live.append(response)
         return _RESPONSE.serializer.to_python(response, mode="json", exclude_none=True)
 

@@ -10,15 +10,16 @@ from pydantic import ValidationError
 from pydantic_ai.messages import ToolCallPart
 
 from handoffs.agents.answers import ANSWER_TOOL
-from handoffs.agents.telling import cut, tell_outcome
-from handoffs.agents.tools import TargetTool, Tool
+from handoffs.agents.circles import Circles
+from handoffs.agents.handles import OPEN, Handles
+from handoffs.agents.tools import TargetTool, Tool, json_of
 from handoffs.core.errors import Unrecordable
 from handoffs.core.outcomes import cause
-from handoffs.core.payloads import explain
 from handoffs.runtime.calls import settle
 from handoffs.runtime.durable import ask
 from handoffs.runtime.results import Verdict
 from handoffs.runtime.steps import Step
+from handoffs.runtime.telling import cut, tell_outcome, tell_wrong_arguments
 from handoffs.runtime.workers import report
 
 MAX_CALLS_AT_ONCE = 64
@@ -27,7 +28,15 @@ MAX_CALLS_AT_ONCE = 64
 class Toolbox:
     """The tools of one agent's step."""
 
-    def __init__(self, step: Step, tools: Mapping[str, Tool], result_chars: int) -> None:
+    def __init__(
+        self,
+        step: Step,
+        tools: Mapping[str, Tool],
+        result_chars: int,
+        handles: Handles,
+        circles: Circles,
+    ) -> None:
+        self._handles, self._circles = handles, circles
         self._step, self._tools, self._result_chars = step, tools, result_chars
         self._unseen: dict[str, int] = {}  # the tools whose last result was cut, and its length
 
@@ -37,20 +46,25 @@ class Toolbox:
         begun = [self._begin(call) for call in calls[:MAX_CALLS_AT_ONCE]]
         waits = [settle(each) for each in begun if isinstance(each, Step)]
         outcomes = iter([await waits[0]] if len(waits) == 1 else await asyncio.gather(*waits))
-        told, unseen = [], {}
-        for each in begun:
+        told, unseen, brought = [], {}, []
+        for call, each in zip(calls, begun, strict=False):
             if isinstance(each, Step):
                 outcome = next(outcomes)
                 text = tell_outcome(outcome, self._step.run.secrets)
-                if len(text) > self._result_chars:
+                brought.append((each.call.digest, text, bool(outcome.effects)))
+                if handle := await self._handles.instead_of(outcome, each.target):
+                    text = tell_outcome(outcome, self._step.run.secrets, handle)
+                if len(text) > self._result_chars and not handle:
                     unseen[each.target.name] = len(text)
                     text = cut(text, self._result_chars)
                 elif outcome.status == "completed":
                     self._unseen.pop(each.target.name, None)
-                told.append(text)
+                told.append(self._handles.notice(text))
             else:
                 told.append(each if isinstance(each, str) else await _report(**each))
+                brought.append((f"{call.tool_name} {json_of(call)}", told[-1], False))
         self._unseen |= unseen
+        told[-1] += self._circles.after(brought)
         too_many = f"Not run: the limit is {MAX_CALLS_AT_ONCE} calls at once. Call it again."
         return told + [too_many] * (len(calls) - len(begun))
 
@@ -59,16 +73,23 @@ class Toolbox:
         tool, run = self._tools.get(call.tool_name), self._step.run
         if call.tool_name == ANSWER_TOOL:
             return "Not accepted. Read your other results, then give one answer and nothing else."
+        if call.tool_name == OPEN.name and self._handles.held:
+            tool = OPEN
         if tool is None:
             return f"Not run: there is no such tool. You have: {', '.join(self._tools) or 'none'}."
         try:
+            facts: list[Any] = []
+            if isinstance(tool, TargetTool) and self._handles.held:
+                call, facts = self._handles.filled_in(tool, call)
             arguments = tool.arguments(call)
+            if tool is OPEN:
+                return self._handles.notice(self._handles.open(**arguments))
             if not isinstance(tool, TargetTool):
                 return arguments
             bound = tool.target.bind(*tool.split(arguments), run.secrets, run.deps)
         except (ValidationError, Unrecordable) as error:
-            problem = run.secrets.scrub(explain(error))
-            return f"Not run: its arguments are wrong ({problem}). Correct them and call it again."
+            return tell_wrong_arguments(error, run.secrets)
+        bound.outcomes += facts
         return Step.under(self._step.branch, tool.target, bound)
 
     def add_unseen(self, verdict: Verdict) -> None:

@@ -29,6 +29,12 @@ def namesakes(kind: str, name: str) -> dict[str, FunctionTarget[Any]]:
     return dict(_defined.get((kind, name), {}))
 
 
+def target_around(function: Any) -> FunctionTarget[Any] | None:
+    """The source, effect or worker that was made from this function, if one was."""
+    targets = (each for named in list(_defined.values()) for each in list(named.values()))
+    return next((each for each in targets if each.function is function), None)
+
+
 def has_namesakes(target: FunctionTarget[Any]) -> bool:
     return len(_defined[target.kind, target.name]) > 1
 

@@ -32,6 +32,7 @@ class Waiting:
     slots: tuple[Slot, ...] = ()
     account: Account | None = None  # of its own budget
     asking = False
+    parks_at_once = False  # its tasks are a framework's, whose waits `is_passive` cannot read
     _sleeping = False
     _resting = False  # it, or every open step below it, sleeps or waits for a person
     _resting_children = 0

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from handoffs.core.artifacts import as_text
 from handoffs.core.effects import APPLIED, Effect
 from handoffs.core.outcomes import BaseOutcome, Completed, Outcome, Partial, Status
 from handoffs.core.packing import Packed
-from handoffs.core.payloads import encode
+from handoffs.core.payloads import encode, explain
 from handoffs.core.secrets import Secrets
 from handoffs.runtime.targets import Call
 
@@ -35,10 +36,10 @@ _RESOLVE_COMMAND = re.compile(r": find out, then run `handoffs resolve .*? --not
 _WRITES_NAMED = 20
 
 
-def tell_outcome(outcome: Outcome[Any], secrets: Secrets) -> str:
-    """A tool's outcome, in words that a model can act on."""
+def tell_outcome(outcome: Outcome[Any], secrets: Secrets, handle: str | None = None) -> str:
+    """A tool's outcome, in words that a model can act on. `handle` stands for its result."""
     if isinstance(outcome, Completed):
-        value = _text(outcome.value, secrets)
+        value = f"Completed, as {handle}" if handle else _text(outcome.value, secrets)
         reused = [_made_before(each, outcome.run) for each in outcome.effects if each.reused]
         return f"Not done again: {_listed(reused)}.\nResult: {value}" if reused else value
     said = f"Status: {outcome.status}. {_RESOLVE_COMMAND.sub('', outcome.reason.message)}"
@@ -48,7 +49,8 @@ def tell_outcome(outcome: Outcome[Any], secrets: Secrets) -> str:
     if made := [each.action for each in outcome.effects if each.state in APPLIED]:
         said += f"\nThese writes were made, so do not make them again: {_listed(made)}"
     if isinstance(outcome, Partial):
-        said += f"\nMissing: {'; '.join(outcome.missing)}\nSo far: {_text(outcome.so_far, secrets)}"
+        so_far = handle or _text(outcome.so_far, secrets)
+        said += f"\nMissing: {'; '.join(outcome.missing)}\nSo far: {so_far}"
     return said
 
 
@@ -62,12 +64,17 @@ def _listed(writes: list[str]) -> str:
     return "; ".join(writes[:_WRITES_NAMED]) + rest
 
 
+def tell_wrong_arguments(error: Exception, secrets: Secrets) -> str:
+    problem = secrets.scrub(explain(error))
+    return f"Not run: its arguments are wrong ({problem}). Correct them and call it again."
+
+
 def tell_task(call: Call, secrets: Secrets) -> str:
     """The prompt, then each named input on a line of its own."""
     shown = dict(call.plain)
     if call.outcomes:
         shown = Packed(_without_outcomes(call.inputs, secrets), secrets).plain
-    prompt = [_as_text(shown.pop("prompt"))] if "prompt" in shown else []
+    prompt = [as_text(shown.pop("prompt"))] if "prompt" in shown else []
     # As JSON, so that no input can pass for another, or for the prompt.
     named = "\n".join(f"{name}: {encode(value).decode()}" for name, value in shown.items())
     return "\n\n".join(filter(None, [*prompt, named])) or "Begin."
@@ -84,11 +91,7 @@ def _text(value: Any, secrets: Secrets) -> str:
     packed = Packed(value, secrets)
     if packed.outcomes:
         packed = Packed(_without_outcomes(value, secrets), secrets)
-    return _as_text(packed.plain) or '""'
-
-
-def _as_text(plain: Any) -> str:
-    return plain if isinstance(plain, str) else encode(plain).decode()
+    return as_text(packed.plain) or '""'
 
 
 def _without_outcomes(value: Any, secrets: Secrets) -> Any:

@@ -1,0 +1,39 @@
+"""Workers that are handed a prompt, and whose calls a model chooses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from handoffs.core.errors import UsageError
+from handoffs.core.outcomes import Stop
+from handoffs.core.secrets import Secrets
+from handoffs.runtime.targets import Call
+from handoffs.runtime.workers import Worker
+
+T = TypeVar("T")
+
+
+class Prompted(Worker[T]):
+    """Takes `hf.handoff(worker, "prompt", name=value, ...)`. A subclass adds `perform`."""
+
+    is_model = True
+    holds_slot = False  # its gate is its provider's, and each model call passes it
+    max_turns: int
+
+    def bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: Secrets, deps: Any
+    ) -> Call:
+        if len(args) + ("prompt" in kwargs) > 1:
+            raise UsageError(f"{self.name} takes one prompt. Give each other input a name.")
+        return Call(self.name, {"prompt": args[0], **kwargs} if args else kwargs, secrets)
+
+    def spread(self, item: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return ((), dict(item)) if isinstance(item, Mapping) else ((item,), {})
+
+    def out_of_turns(self) -> Stop:
+        message = (
+            f"{self.name} had no answer after {self.max_turns} turns. "
+            "Give it a smaller task, or raise its `max_turns=`."
+        )
+        return Stop("failed", "out_of_turns", message)
