@@ -22,6 +22,7 @@ from handoffs.core.outcomes import (
     Stale,
     Unknown,
 )
+from handoffs.runtime.artifacts import Artifact, artifact
 from handoffs.runtime.calls import fan_out, handoff, options
 from handoffs.runtime.durable import ask, current, now, sleep
 from handoffs.runtime.effects.declaring import effect
@@ -41,8 +42,14 @@ _ON_FIRST_USE = {
     "Observed": "core.claims",
     "Quoted": "core.claims",
     "Recomputed": "core.claims",
+    "Role": "teams.casting",
     "State": "runtime.state.state",
+    "Task": "teams.tasks",
+    "blackboard": "teams.boards",
     "corroborate": "core.corroboration",
+    "pipeline": "teams.pipelines",
+    "roles": "teams.casting",
+    "supervise": "teams.supervisors",
 }
 
 if TYPE_CHECKING:
@@ -50,6 +57,11 @@ if TYPE_CHECKING:
     from handoffs.core.claims import Calculation, Input, Observed, Quoted, Recomputed
     from handoffs.core.corroboration import corroborate
     from handoffs.runtime.state.state import State
+    from handoffs.teams.boards import blackboard
+    from handoffs.teams.casting import Role, roles
+    from handoffs.teams.pipelines import pipeline
+    from handoffs.teams.supervisors import supervise
+    from handoffs.teams.tasks import Task
 else:
 
     def __getattr__(name: str) -> Any:
@@ -61,6 +73,7 @@ else:
 
 __all__ = [
     "Agent",
+    "Artifact",
     "Budget",
     "Calculation",
     "Canceled",
@@ -83,12 +96,16 @@ __all__ = [
     "Quoted",
     "Recomputed",
     "Rejected",
+    "Role",
     "Runtime",
     "Stale",
     "State",
+    "Task",
     "Unknown",
     "UsageError",
+    "artifact",
     "ask",
+    "blackboard",
     "compensate",
     "corroborate",
     "current",
@@ -98,11 +115,14 @@ __all__ = [
     "handoff",
     "now",
     "options",
+    "pipeline",
     "provenance",
     "report",
+    "roles",
     "run",
     "run_sync",
     "sleep",
     "source",
+    "supervise",
     "worker",
 ]

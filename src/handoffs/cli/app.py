@@ -22,7 +22,7 @@ from handoffs.core.errors import HandoffsError
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _GROUPS: dict[str, tuple[Callable[..., object], ...]] = {
     "Run": (commands.run, commands.resume, commands.cancel, commands.runner),
-    "Look": (commands.runs, commands.show, commands.why),
+    "Look": (commands.runs, commands.show, commands.why, commands.gates),
     "Decide": (
         commands.inbox,
         deciding.answer,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Literal
 
 from handoffs.cli import items, reports
+from handoffs.cli.gates import gate_view, gates_lines
 from handoffs.cli.grounds import Grounds
 from handoffs.cli.options import COMMON, Common
 from handoffs.cli.screen import Line
@@ -36,8 +37,10 @@ def run(file: str, /, *args: str, id: str | None = None, common: Common = COMMON
     return driving.start(common.session(), file, id, list(args))
 
 
-def resume(run: str, file: str | None = None, /, *, common: Common = COMMON) -> int:
-    """Continue a run from where it stopped.
+def resume(
+    run: str, file: str | None = None, /, *, here: bool = False, common: Common = COMMON
+) -> int:
+    """Continue a run from where it stopped, in the folder where it began.
 
     Parameters
     ----------
@@ -45,11 +48,13 @@ def resume(run: str, file: str | None = None, /, *, common: Common = COMMON) -> 
         The run's id.
     file
         The flow's file, if it has moved.
+    here
+        Work in the current folder instead, if the run's own has moved.
     """
     from handoffs.cli import driving
 
     session = common.session()
-    return driving.drive(session, run, *driving.prepare(session, run, file))
+    return driving.drive(session, run, *driving.prepare(session, run, file, here))
 
 
 async def cancel(run: str, /, *, by: str | None = None, common: Common = COMMON) -> int:
@@ -76,7 +81,7 @@ async def cancel(run: str, /, *, by: str | None = None, common: Common = COMMON)
     return NOT_COMPLETED
 
 
-def runner(*files: str, once: bool = False, common: Common = COMMON) -> int:
+def runner(*files: str, once: bool = False, here: bool = False, common: Common = COMMON) -> int:
     """Continue answered and orphaned runs, until stopped.
 
     Parameters
@@ -85,10 +90,12 @@ def runner(*files: str, once: bool = False, common: Common = COMMON) -> int:
         Continue only the flows in these files. Without any, each run's own file is loaded.
     once
         Exit when there is nothing left to continue.
+    here
+        Continue only the runs that began in the current folder.
     """
     from handoffs.cli.runner import serve
 
-    return serve(common.session(), files, once)
+    return serve(common.session(), files, once, here)
 
 
 async def runs(
@@ -135,6 +142,8 @@ async def show(run: str, /, *, all: bool = False, common: Common = COMMON) -> No
         history = await views.history_of(runtime.host.ledger, run)
         folding = None if all or common.json else views.Folding()
         view = views.run_view(row, await is_orphaned(runtime, row), history, folding)
+    if common.json:
+        view["messages"] = views.messages_view(history)
     session.report(view, lambda: reports.run_lines(session, view, all))
 
 
@@ -165,6 +174,15 @@ async def inbox(*, common: Common = COMMON) -> None:
         return list(items.waiting_lines(session, found, all=True))[1:]
 
     _list(session, found, lines, "Nothing waits for a person.")
+
+
+async def gates(*, common: Common = COMMON) -> None:
+    """List the named gates, and the calls that hold them in any process."""
+    session, found = common.session(), []
+    if session.has_ledger:
+        async with session.open() as runtime:
+            found = [gate_view(gate) for gate in await runtime.gates()]
+    _list(session, found, gates_lines, "No named gate has been used.")
 
 
 def _list(

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Iterator
 from typing import Any
 
-from handoffs.cli import asking
+from handoffs.cli import asking, folders
 from handoffs.cli.interrupts import until_interrupted
 from handoffs.cli.items import command_lines, waiting_lines
 from handoffs.cli.loading import Flow, FlowFile, flow_of, split
@@ -15,44 +15,70 @@ from handoffs.cli.reports import outcome_lines
 from handoffs.cli.screen import Line
 from handoffs.cli.session import COMPLETED, NOT_COMPLETED, WAITING, Session
 from handoffs.cli.wording import in_full
-from handoffs.core.errors import LedgerError
+from handoffs.core.errors import LedgerError, UsageError
+from handoffs.ledger.records import Start
+from handoffs.ledger.store import RunRow
 from handoffs.ledger.views import View, history_of, outcome_view
 from handoffs.runtime.host import Entry
 from handoffs.runtime.replay import REOPENABLE
 from handoffs.runtime.runtime import Runtime, run_id
 
 _Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+_Recorded = tuple[RunRow, Start]
 
 
 def start(session: Session, spec: str, id: str | None, words: list[str]) -> int:
     from handoffs.cli.arguments import parse
 
-    id = run_id(id)
+    is_named, id = id is not None, run_id(id)
     session.locate()
     session.keep_stdout_for_json()
-    path, name = split(spec)
+    recorded = asyncio.run(_recorded(session, id, must_exist=False)) if is_named else None
+    anywhere = folders.absolute(spec)
+    has_moved = bool(recorded and folders.enter(session, *recorded))
+    path, name = split(anywhere if has_moved else spec)
     flow = (file := FlowFile(path)).find(name)
+    if recorded:
+        folders.enter(session, *recorded)  # its file may have changed the directory
     arguments = parse(flow, spec, words, session.out)
     if arguments is None:
         return COMPLETED
-    return drive(session, id, flow, file.deps_for(flow), arguments)
+    return drive(session, id, flow, file.deps_for(flow), arguments, recorded if has_moved else None)
 
 
-def prepare(session: Session, run: str, spec: str | None = None) -> tuple[Flow, Any]:
+async def _recorded(session: Session, run: str, must_exist: bool = True) -> _Recorded | None:
+    if not (must_exist or session.has_ledger):
+        return None
+    async with session.open() as runtime:
+        host = runtime.host
+        row = await (host.desk.row(run) if must_exist else host.ledger.store.run(run))
+        return row and (row, (await history_of(host.ledger, run)).root.start)
+
+
+def prepare(
+    session: Session, run: str, spec: str | None = None, here: bool = False
+) -> tuple[Flow, Any]:
     """The flow and the deps with which a run goes on. Its file is imported outside any loop."""
-
-    async def recorded() -> tuple[str, str]:
-        async with session.open() as runtime:
-            row = await runtime.host.desk.row(run)
-            return row.flow, (await history_of(runtime.host.ledger, run)).root.start.where
-
-    flow_name, where = asyncio.run(recorded())
+    recorded = asyncio.run(_recorded(session, run))
+    assert recorded
+    row, start = recorded
     session.keep_stdout_for_json()
-    return flow_of(run, flow_name, where, spec)
+    if here:
+        return flow_of(run, row.flow, start.where, spec)
+    spec = spec and folders.absolute(spec)
+    folders.enter(session, row, start)
+    found = flow_of(run, row.flow, start.where, spec)
+    folders.enter(session, row, start)  # its file may have changed the directory
+    return found
 
 
 def drive(
-    session: Session, run: str, flow: Flow, deps: Any, arguments: _Arguments | None = None
+    session: Session,
+    run: str,
+    flow: Flow,
+    deps: Any,
+    arguments: _Arguments | None = None,
+    moved_to: _Recorded | None = None,
 ) -> int:
     def farewell() -> None:
         session.err.show(
@@ -67,6 +93,11 @@ def drive(
         async with session.open(create=True, deps=deps) as runtime:
             if arguments:
                 entry = runtime.entry(flow, *arguments)
+                if moved_to and entry.differs_from(moved_to[0], moved_to[1].input, allowed=True):
+                    raise UsageError(
+                        f"Run {run!r} began in {moved_to[1].cwd}, with other arguments. Give new "
+                        "ones from that folder, so that a relative path is clear, or another id."
+                    )
             else:
                 entry = Entry(flow, runtime.host.secrets())
             try:
@@ -87,7 +118,7 @@ async def _finish(session: Session, runtime: Runtime, run: str, entry: Entry) ->
     if row is None:
         session.err.say((f"Run {run} of {entry.target.name}", "dim"))
     elif row.flow == entry.target.name:
-        goes_on = row.status in ("running", "ready", "input_required", *REOPENABLE)
+        goes_on = row.status in folders.GOES_ON
         news = f"Continuing run {run} of {row.flow}" if goes_on else f"Run {run} has already ended"
         session.err.say((news, "dim"))
     progress = Progress(session, runtime, run)

@@ -42,6 +42,8 @@ def outcome_lines(outcome: View) -> Iterator[Line]:
     spent = _spending(outcome["usage"])
     yield Line(mark(status), word(status, f"Run {run}: {status}"), (spent and f" ({spent})", "dim"))
     yield from ending_lines(outcome)
+    for note in outcome["notes"]:
+        yield labelled("note", note)
 
 
 def ending_lines(ending: View) -> Iterator[Line]:

@@ -7,6 +7,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+from handoffs.cli import folders
 from handoffs.cli.interrupts import until_interrupted
 from handoffs.cli.loading import Flow, FlowFile, flow_of, split
 from handoffs.cli.reports import outcome_lines
@@ -20,12 +21,14 @@ from handoffs.runtime.runtime import Runtime
 _AFTER_LEDGER_ERROR_S = 5.0
 
 
-def serve(session: Session, specs: Sequence[str], once: bool) -> int:
+def serve(session: Session, specs: Sequence[str], once: bool, here: bool) -> int:
     if session.json and not once:
         raise UsageError("--json reports when the runner has finished. Add --once.")
     session.locate()
     session.keep_stdout_for_json()
-    runner = _Runner(session, _flows_in(specs), once)
+    anywhere = [folders.absolute(spec) for spec in specs]
+    with contextlib.chdir("."):  # a file may change the directory as it is imported
+        runner = _Runner(session, _flows_in(specs), once, None if here else anywhere)
     code = until_interrupted(
         runner.work(), lambda: session.err.say("Stopped. The next runner continues what is left.")
     )
@@ -45,7 +48,16 @@ def _flows_in(specs: Sequence[str]) -> dict[str, tuple[Flow, Any]]:
 
 
 class _Runner:
-    def __init__(self, session: Session, flows: dict[str, tuple[Flow, Any]], once: bool) -> None:
+    def __init__(
+        self,
+        session: Session,
+        flows: dict[str, tuple[Flow, Any]],
+        once: bool,
+        specs: list[str] | None,
+    ) -> None:
+        self._specs = specs  # for the runners of other folders; None to leave their runs alone
+        self._folders: dict[str, str] = {}  # of the active runs
+        self._elsewhere: dict[str, asyncio.Task[None]] = {}  # by folder
         self._session, self._flows, self._once = session, flows, once
         self._open = contextlib.AsyncExitStack()
         self._runtimes: dict[int, Runtime] = {}  # one for each `deps`
@@ -68,26 +80,61 @@ class _Runner:
             try:
                 await self._watch(await self._runtime_for(None))
             finally:
-                for task in self._at_work.values():
+                for task in (*self._at_work.values(), *self._elsewhere.values()):
                     task.cancel()
+                await asyncio.gather(*self._elsewhere.values(), return_exceptions=True)
         return NOT_COMPLETED if self._given_up else COMPLETED
 
     async def _watch(self, runtime: Runtime) -> None:
         while True:
             try:
-                for id in [id for id, task in self._at_work.items() if task.done()]:
-                    self._at_work.pop(id).result()
-                for row in reversed(await runtime.runs(*ACTIVE)):
+                for tasks in (self._at_work, self._elsewhere):
+                    for key in [key for key, task in tasks.items() if task.done()]:
+                        tasks.pop(key).result()
+                rows = await runtime.runs(*ACTIVE)
+                self._folders = {
+                    id: self._folders[id] for id in self._folders.keys() & {row.id for row in rows}
+                }
+                for row in reversed(rows):
                     if self._is_ours(row) and await is_orphaned(runtime, row):
-                        self._at_work[row.id] = asyncio.create_task(self._continue(runtime, row))
+                        await self._take_up(runtime, row)
             except LedgerError as error:
                 if self._once:
                     raise
                 self._session.complain(str(error))
                 await asyncio.sleep(_AFTER_LEDGER_ERROR_S)
-            if self._once and not self._at_work:
+            if self._once and not (self._at_work or self._elsewhere):
                 return
             await asyncio.sleep(POLL_S)
+
+    async def _folder_of(self, runtime: Runtime, row: RunRow) -> str:
+        if row.id not in self._folders:
+            self._folders[row.id] = (await history_of(runtime.host.ledger, row.id)).root.start.cwd
+        return self._folders[row.id]
+
+    async def _take_up(self, runtime: Runtime, row: RunRow) -> None:
+        try:
+            folder = await self._folder_of(runtime, row)
+            if folders.is_here(folder):
+                self._at_work[row.id] = asyncio.create_task(self._continue(runtime, row))
+            elif self._specs is not None and folder not in self._elsewhere:
+                folders.require(row.id, folder)
+                self._elsewhere[folder] = asyncio.create_task(self._delegate(runtime, folder))
+        except HandoffsError as error:
+            await self._cannot(runtime, row, error)
+
+    async def _delegate(self, runtime: Runtime, folder: str) -> None:
+        before = await runtime.runs(*ACTIVE)
+        outcomes = await folders.run_in(folder, self._session.locate(), self._specs or ())
+        self.outcomes += outcomes if self._session.json else []
+        done = {outcome["run"] for outcome in outcomes}
+        for id in (row.id for row in before if self._folders.get(row.id) == folder):
+            row = await runtime.host.desk.row(id)
+            if id not in done and await is_orphaned(runtime, row):
+                self._given_up[id] = row.version
+                self._session.complain(f"The runner in {folder} left run {id} unfinished.")
+            else:
+                self._given_up.pop(id, None)
 
     def _is_ours(self, row: RunRow) -> bool:
         if row.id in self._at_work or self._given_up.get(row.id) == row.version:
@@ -119,13 +166,17 @@ class _Runner:
                 screen.show(outcome_lines(outcome))
                 self.outcomes += [outcome] if self._session.json else []
         except HandoffsError as error:
-            if isinstance(error, LedgerError) and not self._once:
-                await asyncio.sleep(_AFTER_LEDGER_ERROR_S)
-            else:
-                self._given_up[row.id] = (await watching.host.desk.row(row.id)).version
-            self._session.complain(f"Run {row.id} cannot go on here. {error}")
+            await self._cannot(watching, row, error)
+
+    async def _cannot(self, watching: Runtime, row: RunRow, error: HandoffsError) -> None:
+        if isinstance(error, LedgerError) and not self._once:
+            await asyncio.sleep(_AFTER_LEDGER_ERROR_S)
+        else:
+            self._given_up[row.id] = (await watching.host.desk.row(row.id)).version
+        self._session.complain(f"Run {row.id} cannot go on here. {error}")
 
     async def _load(self, watching: Runtime, row: RunRow) -> tuple[Flow, Any]:
         where = (await history_of(watching.host.ledger, row.id)).root.start.where
         # On a thread, so that a slow import lets no lease run out.
-        return await asyncio.to_thread(flow_of, row.id, row.flow, where)
+        with contextlib.chdir("."):
+            return await asyncio.to_thread(flow_of, row.id, row.flow, where)

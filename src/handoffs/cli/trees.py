@@ -77,6 +77,8 @@ def _remarks(step: View, is_root: bool) -> Iterator[list[Span]]:
         reason = step["reason"]["message"]
         if all(child.get("reason", {}).get("message") != reason for child in step["children"]):
             yield [word(step["status"], reason)]
+    for note in () if is_root else step.get("notes", ()):
+        yield [("note: ", "yellow"), note]
     for late in step["late"]:
         said = late["error"] or brief(late["value"])
         yield [("late reply", "magenta"), f" at {when(late['at'])}, not used: {said}"]

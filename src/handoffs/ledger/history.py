@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from handoffs.core.artifacts import handle_of
 from handoffs.core.effects import Effect
 from handoffs.core.facts import NO_EVIDENCE, Evidence, Fact
 from handoffs.core.inbox import InboxItem
@@ -28,6 +29,7 @@ from handoffs.ledger.records import (
     Reserved,
     Seen,
     Start,
+    Stored,
     Worked,
     Wrote,
 )
@@ -96,6 +98,8 @@ class History:
         self.effects: dict[str, Effect] = {}
         self.effect_steps: dict[str, str] = {}
         self.states: dict[str, list[Wrote | Seen]] = {}
+        self.artifacts: dict[str, Stored] = {}  # by handle
+        self.artifact_versions: dict[str, int] = {}  # the latest, by name
         self.notified: set[str] = set()
         self.cancel: Cancel | None = None
         self._imported: dict[str, Evidence] = {}
@@ -135,6 +139,9 @@ class History:
                 self.steps[record.step].grants[record.grant] = record.amounts
             case Wrote() | Seen():
                 self.states.setdefault(record.state, []).append(record)
+            case Stored():
+                self.artifacts[handle_of(record.step)] = record
+                self.artifact_versions[record.name] = record.version
             case Reopened():
                 for step in record.steps:
                     self.steps[step].end = None

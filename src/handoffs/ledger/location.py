@@ -35,6 +35,14 @@ def locate(location: Location) -> Path:
     return path / _FILE if named.endswith(("/", os.sep)) or os.path.isdir(path) else path
 
 
+def working_directory() -> str:
+    """Empty if it has been deleted, or if its name is no text that a record could hold."""
+    try:
+        return os.getcwd().encode().decode()
+    except (OSError, UnicodeError):
+        return ""
+
+
 async def open_store(location: Location) -> Store:
     path = locate(location)
     store = await SqliteStore.open(path)

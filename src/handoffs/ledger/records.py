@@ -36,6 +36,7 @@ class Start(msgspec.Struct, omit_defaults=True, gc=False):
     handed: tuple[str, ...] = ()  # steps of this run
     imported: dict[str, list[Fact]] | None = None  # by the id of an outcome of another run
     where: str = ""  # for the root, FILE:NAME; for a tool that has namesakes, MODULE.NAME
+    cwd: str = ""  # for the root: the working directory in which the run began
 
 
 class Provenance(msgspec.Struct, omit_defaults=True, gc=False):
@@ -84,6 +85,7 @@ class Ended(_Record):
     inference: bool = False
     notes: tuple[str, ...] = ()
     abandoned: bool = False  # its caller stopped waiting and saw no outcome
+    confidence: float | None = None  # its own word, which decides nothing
 
 
 class Late(_Record):
@@ -147,6 +149,18 @@ class Seen(_Record):
     keys: tuple[str, ...] = ()
 
 
+class Stored(_Record):
+    """An artifact. `makers` are the steps above this one; `origin`, the outcome that it holds."""
+
+    step: str
+    name: str
+    version: int
+    value: Payload
+    schema: dict[str, Any]
+    makers: tuple[str, ...]
+    origin: str = ""
+
+
 class Reopened(_Record):
     """These steps' outcomes no longer stand, and the steps go on."""
 
@@ -189,6 +203,7 @@ Record: TypeAlias = (
     | Extended
     | Wrote
     | Seen
+    | Stored
     | Reopened
     | Asked
     | Decided

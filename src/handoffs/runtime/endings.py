@@ -11,6 +11,7 @@ from handoffs.core.effects import Effect
 from handoffs.core.facts import Evidence
 from handoffs.core.outcomes import Cause, Outcome, cause, decide
 from handoffs.ledger.history import outcome_from
+from handoffs.ledger.location import working_directory
 from handoffs.ledger.records import Ended, Moved, Start
 from handoffs.runtime.results import Verdict
 
@@ -30,6 +31,9 @@ def start_of(step: Step) -> Start:
         step.attempt,
     )
     start.where = target.distinction if step.parent else target.where
+    if not step.parent:
+        earlier = step.run.history.steps.get(step.id)
+        start.cwd = earlier.start.cwd if earlier else working_directory()
     if step.call.outcomes:
         outcomes = step.handed_over()
         own = [each for each in outcomes if step.parent and each.run == step.run.id]
@@ -64,6 +68,7 @@ def ending_of(
         evidence = step.evidence()
     end.inference = step.target.kind == "worker" and not (evidence.sourced or effects)
     end.inference |= step.inferred
+    end.confidence = step.confidence
     return end, outcome_from(run.id, end, verdict.value if verdict else None, evidence, effects)
 
 

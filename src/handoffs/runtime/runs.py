@@ -27,6 +27,8 @@ from handoffs.runtime.steps import Closed, Step
 from handoffs.runtime.targets import Call, Target
 
 if TYPE_CHECKING:
+    from handoffs.core.facts import Evidence
+    from handoffs.runtime.caching import RunCache
     from handoffs.runtime.host import Host
 
 # When all steps wait for a person but some task is busy with a timer or I/O of its own, the run
@@ -44,6 +46,7 @@ class Fenced(BaseException):
 class Run:
     row: RunRow
     has_waited = False
+    cache: RunCache | None = None
     _stopped: BaseException | None = None
     _has_news = False
     _write: Write | None = None
@@ -79,6 +82,11 @@ class Run:
     @functools.cached_property
     def reads(self) -> dict[str, tuple[Target[Any], Call]]:
         """The calls behind facts that can grow old, by the fact's id."""
+        return {}
+
+    @functools.cached_property
+    def artifact_evidence(self) -> dict[str, Evidence]:
+        """The facts behind the artifacts of this execution, by the step that stored each."""
         return {}
 
     @functools.cached_property
@@ -313,4 +321,5 @@ class Run:
 
 
 def _only_waits(step: Step) -> bool:
-    return step.asking or all(map(is_passive, [*step.tasks, *filter(None, [step.task])]))
+    tasks = [*step.tasks, *filter(None, [step.task])]
+    return step.asking or step.parks_at_once or all(map(is_passive, tasks))

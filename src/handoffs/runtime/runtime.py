@@ -6,7 +6,7 @@ import asyncio
 import os
 from collections.abc import Iterable
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from handoffs.core.effects import Effect
 from handoffs.core.errors import Unrecordable, UsageError
@@ -16,7 +16,9 @@ from handoffs.core.outcomes import Outcome
 from handoffs.core.unpacking import Reader
 from handoffs.ledger.history import History, outcome_from
 from handoffs.ledger.location import Location, open_store
+from handoffs.ledger.messages import Message, messages_of
 from handoffs.ledger.store import RunRow, Store
+from handoffs.runtime.artifacts import Artifact, content_of
 from handoffs.runtime.branches import BRANCH
 from handoffs.runtime.clock import Clock, Duration, seconds
 from handoffs.runtime.gates import lines
@@ -24,6 +26,8 @@ from handoffs.runtime.host import ACTIVE, POLL_S, Driver, Entry, Host
 from handoffs.runtime.inbox import WaitHook
 from handoffs.runtime.owners import Processes
 from handoffs.runtime.targets import target_of
+
+T = TypeVar("T")
 
 DEFAULT_LEASE_S = 30.0
 _ID_CHARS = 200
@@ -121,6 +125,17 @@ class Runtime:
         """Every named gate that has been used on this ledger, with its holders in all processes."""
         cells = await self.host.ledger.store.open_cells(lines.SPACE)
         return [GateStatistics.of(cell.key, lines.decode_state(cell.body)) for cell in cells]
+
+    async def messages(self, run: str) -> list[Message]:
+        """Each task that a run has handed off, and each reply, in order."""
+        await self.host.desk.row(run)
+        return messages_of(await History(run).catch_up(self.host.ledger))
+
+    async def open(self, handle: Artifact[T]) -> T:
+        """The content of an artifact, outside its run."""
+        history = await History(handle.run).catch_up(self.host.ledger)
+        content: T = content_of(history, handle.id)
+        return content
 
     async def inbox(self) -> list[InboxItem]:
         """Everything that waits for a person, oldest first."""

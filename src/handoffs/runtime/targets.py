@@ -119,6 +119,10 @@ class Target(Generic[T_co]):
         """Why this target may not call `child`, if it may not."""
         return None
 
+    def definition(self) -> list[object]:
+        """The objects that decide what it answers to an input."""
+        return [self.original, *self.checks]
+
     def weigh(self, call: Call) -> int:
         return self.weight(**call.inputs) if callable(self.weight) else self.weight
 

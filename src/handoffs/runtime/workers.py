@@ -8,6 +8,7 @@ from typing import Any, TypeVar, overload
 from handoffs.core.budgets import Budget
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import Cause, Status, cause
+from handoffs.runtime import caching
 from handoffs.runtime.calls import current_branch
 from handoffs.runtime.clock import Duration
 from handoffs.runtime.functions import FunctionTarget
@@ -30,7 +31,13 @@ class Worker(Target[T]):
     kind = "worker"
 
     def __init__(
-        self, name: str, *, tools: Iterable[Any] = (), require_tools: bool = True, **settings: Any
+        self,
+        name: str,
+        *,
+        tools: Iterable[Any] = (),
+        require_tools: bool = True,
+        cache: bool = False,
+        **settings: Any,
     ) -> None:
         super().__init__(name, **settings)
         self.require_tools = require_tools
@@ -38,8 +45,19 @@ class Worker(Target[T]):
         for tool in map(target_of, functions(tools, "tools")):
             if self.tools.setdefault(tool.name, tool) is not tool:
                 raise UsageError(f"{name} has two tools named {tool.name}. Give one a `name=`.")
+        self.cache = cache
+        if cache:
+            if way := caching.way_to_write(self):
+                raise UsageError(f"{name} can write through {way}. Take off its `cache=True`.")
+            # On the instance, so that a worker with no cache pays nothing.
+            vars(self)["perform"] = caching.through_cache(type(self).perform)
+
+    def definition(self) -> list[object]:
+        return [*super().definition(), *getattr(self, "self_", ()), *self.tools.values()]
 
     def refuses(self, child: Target[Any]) -> str | None:
+        if self.cache and (way := caching.way_to_write(child)):
+            return f"{self.name} would write through {way}. Take off its `cache=True`."
         if child.kind not in ("source", "effect"):
             return None
         own = self.tools.get(child.name)
@@ -51,6 +69,8 @@ class Worker(Target[T]):
         verdict = await super().review(step, returned)
         if verdict.payload is None:
             return verdict
+        if self.cache:
+            caching.reviewed(step, verdict)
         evidence = step.evidence()
         if self.tools or step.is_parent:
             self._judge_work(step, verdict)
@@ -100,6 +120,7 @@ def worker(
     weight: int | Callable[..., int] = 1,
     require_tools: bool = True,
     optional: bool = False,
+    cache: bool = False,
     context: str | Iterable[str] = (),
 ) -> Callable[[F], F]: ...
 def worker(function: Any = None, /, **settings: Any) -> Any:
@@ -107,9 +128,18 @@ def worker(function: Any = None, /, **settings: Any) -> Any:
     return FunctionWorker.decorate(function, settings)
 
 
-def report(*, missing: str | None = None, unsure: str | None = None) -> None:
-    """Say that this step's result is incomplete or in doubt. It will be `partial` at best."""
+def report(
+    *, missing: str | None = None, unsure: str | None = None, confidence: float | None = None
+) -> None:
+    """Say that this step's result is incomplete or in doubt. It will be `partial` at best.
+
+    `confidence`, from 0 to 1, is only recorded, in the step's reply. It decides nothing.
+    """
     step = current_branch("hf.report").step
+    if confidence is not None:
+        if not isinstance(confidence, int | float) or not 0 <= confidence <= 1:
+            raise UsageError(f"confidence is {confidence!r:.40}. Give a number from 0 to 1.")
+        step.confidence = float(confidence)
     for code, words, said in (("incomplete", "left out", missing), ("unsure", "doubts", unsure)):
         if said is not None:
             said = step.run.secrets.scrub(said).rstrip(".")

@@ -5,7 +5,14 @@ Times are ISO 8601 in UTC. Text is as it was recorded: whoever shows it must kee
 
 from handoffs.ledger.views.grounds import grounds_view
 from handoffs.ledger.views.lookup import find_step, history_of
-from handoffs.ledger.views.parts import View, effect_view, item_view, outcome_view, row_view
+from handoffs.ledger.views.parts import (
+    View,
+    effect_view,
+    item_view,
+    messages_view,
+    outcome_view,
+    row_view,
+)
 from handoffs.ledger.views.trees import Folding, run_view, step_view, tree_view
 
 __all__ = [
@@ -16,6 +23,7 @@ __all__ = [
     "grounds_view",
     "history_of",
     "item_view",
+    "messages_view",
     "outcome_view",
     "row_view",
     "run_view",

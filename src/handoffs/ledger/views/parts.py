@@ -12,6 +12,7 @@ from handoffs.core.facts import Check, Fact
 from handoffs.core.inbox import InboxItem
 from handoffs.core.outcomes import Reason
 from handoffs.ledger.history import History, StepLog
+from handoffs.ledger.messages import messages_of
 from handoffs.ledger.records import ROOT, Ended
 from handoffs.ledger.store import RunRow
 
@@ -47,6 +48,14 @@ def fact_view(fact: Fact) -> View:
 def item_view(item: InboxItem) -> View:
     facts = {"evidence": item.evidence, "before": item.before}
     return fields_of(item) | {name: list(map(fact_view, each)) for name, each in facts.items()}
+
+
+def messages_view(history: History) -> list[View]:
+    return [
+        fields_of(each)
+        | {"checks": [*map(check_view, each.checks)], "usage": fields_of(each.usage)}
+        for each in messages_of(history)
+    ]
 
 
 def effect_view(effect: Effect, history: History | None = None) -> View:
@@ -100,6 +109,7 @@ def ending_view(step: StepLog, end: Ended) -> View:
         "checks": [check_view(check) for check in end.checks],
         "usage": fields_of(end.usage),
         "inference": end.inference,
+        "notes": list(end.notes),
     }
 
 
