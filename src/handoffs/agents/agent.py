@@ -145,9 +145,25 @@ class Agent(Prompted[T]):
         self.max_repeats = None if max_repeats is None else count(max_repeats, "max_repeats", 1)
         self.description = description or f"Hand a task to the agent {name}."
         self.inputs = inputs
+        self._cast(instructions, output, can_report)
+
+    def recast(
+        self, name: str, instructions: str, output: Any, tools: Iterable[Any] | None = None
+    ) -> Agent[Any]:
+        """The same model and settings in another role. Its checks go if its output type does."""
+        other: Agent[Any] = self.changed(name=name)
+        other.original = other
+        if tools is not None:
+            other.tools = Worker(name, tools=tools).tools
+        if output != self.output.annotation:
+            other.checks = ()
+        other._cast(instructions, output, self._can_report)
+        return other
+
+    def _cast(self, instructions: str, output: Any, can_report: bool | None) -> None:
         self.output = Output(output, trusted=True)
-        self._form = AnswerForm(output, name)
-        self.instructions = instructions
+        self._form = AnswerForm(output, self.name)
+        self.instructions, self._can_report = instructions, can_report
         self._offered = self._offer(bool(self.tools) if can_report is None else can_report)
         self._definitions = [tool.definition for tool in self._offered.values()]
         forms = [*self._definitions, *([] if self._form.is_text else [self._form.as_tool])]

@@ -43,10 +43,7 @@ class Conversation:
     ) -> None:
         self.model = model = asking.model
         self._asking = asking
-        # A token is at least a byte, so bytes bound what a provider has not yet counted for us.
-        self._schema_tokens = schema_bytes + _HIDDEN_TOKENS.get(model.system, 0) * bool(
-            schema_bytes
-        )
+        self.count_schemas(schema_bytes)
         self._most_tokens = 0
         self.turn = 0
         self._branch, self._instructions = branch, instructions or None
@@ -58,6 +55,10 @@ class Conversation:
         self._unsent: list[ModelRequestPart] = []
         self.digest = ""
         self._chain(instructions)
+
+    def count_schemas(self, size: int) -> None:
+        # A token is at least a byte, so bytes bound what a provider has not yet counted for us.
+        self._schema_tokens = size + _HIDDEN_TOKENS.get(self.model.system, 0) * bool(size)
 
     def say(self, text: str) -> None:
         self._unsent.append(UserPromptPart(text))

@@ -43,6 +43,7 @@ class Tool:
         for key, default in defaults.items():
             if type(default) in (bool, int, str):
                 schema["properties"][key]["default"] = default
+        self.types = types
         self.name = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:_NAME_CHARS]
         self.definition = ToolDefinition(
             name=self.name, description=description, parameters_json_schema=schema

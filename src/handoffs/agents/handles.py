@@ -1,0 +1,131 @@
+"""Artifacts as a model meets them: a handle and a preview, a tool to read more, an argument."""
+
+from __future__ import annotations
+
+import dataclasses
+import typing
+from typing import Annotated, Any
+
+from msgspec import DecodeError
+from pydantic import Field
+from pydantic_ai.messages import ToolCallPart
+
+from handoffs.agents.tools import TargetTool, Tool, json_of
+from handoffs.core.artifacts import as_text, field_in, matches, span
+from handoffs.core.outcomes import Outcome, result_of
+from handoffs.core.packing import Packed
+from handoffs.core.payloads import decode, encode
+from handoffs.runtime import artifacts
+from handoffs.runtime.artifacts import Artifact
+from handoffs.runtime.steps import Step
+from handoffs.runtime.targets import Target
+
+HANDLE_OVER = 4000
+_PART_CHARS = 8000
+
+OPEN = Tool(
+    "open_artifact",
+    "Read part of a long result by its handle: a range of characters, one field of JSON "
+    "(such as rows.3.name), or the places that match a search.",
+    {
+        "handle": str,
+        "start": Annotated[int, Field(ge=0, lt=2**31)],
+        "length": Annotated[int, Field(ge=1)],
+        "field": str,
+        "search": str,
+    },
+    {"start": 0, "length": _PART_CHARS, "field": "", "search": ""},
+)
+
+
+def tell_handle(handle: Artifact[Any]) -> str:
+    return (
+        f"{handle.id} ({handle.name}, version {handle.version}, {handle.size} characters). "
+        f"Read it with {OPEN.name}, or give the handle as an argument. It begins: "
+        f"{encode(handle.preview).decode()}"
+    )
+
+
+class Handles:
+    """The artifacts that one agent's step has been told of, and may open."""
+
+    def __init__(self, step: Step, over: int | None, result_chars: int) -> None:
+        self._step, self._over, self._result_chars = step, over, result_chars
+        self.held: set[str] = set()
+
+    def notice(self, text: str) -> str:
+        """`text`, and a preview of each artifact that it names for the first time."""
+        previews = []
+        for id in artifacts.held_in(self._step, text):
+            if id not in self.held:
+                self.held.add(id)
+                artifacts.rest_on(self._step, id)
+                handle = artifacts.find(self._step.run.history, id)
+                if encode(handle.preview).decode() not in text:
+                    previews.append(tell_handle(handle))
+        return "\n\n".join([text, *previews])
+
+    async def instead_of(self, outcome: Outcome[Any], child: Target[Any]) -> str | None:
+        """What stands for the result of a worker or a flow, if that is long."""
+        result = result_of(outcome)
+        if self._over is None or result is None or child.kind not in ("worker", "flow"):
+            return None
+        packed = Packed(result, self._step.run.secrets)
+        if len(as_text(packed.plain)) <= min(self._over, self._result_chars):
+            return None
+        declared = child.output.annotation
+        annotation = type(result) if declared is Any else declared
+        handle = await artifacts.store(self._step.branch, child.name, packed, annotation, outcome)
+        self.held.add(handle.id)
+        return tell_handle(handle)
+
+    def open(
+        self,
+        handle: str,
+        start: int = 0,
+        length: int = _PART_CHARS,
+        field: str = "",
+        search: str = "",
+    ) -> str:
+        if handle not in self.held:
+            return "Not opened: you have no such handle. Copy one exactly as you were given it."
+        plain = self._step.run.history.artifacts[handle].value.plain()
+        try:
+            text = as_text(field_in(plain, field) if field else plain)
+        except LookupError as error:
+            return f"Not opened: {error}."
+        if search:
+            return matches(text, search, start)
+        return span(text, start, min(length, self._result_chars))
+
+    def filled_in(self, tool: TargetTool, call: ToolCallPart) -> tuple[ToolCallPart, list[Any]]:
+        """The call with each handle as its parameter wants it, and the facts that go along."""
+        named = [id for id in artifacts.held_in(self._step, json_of(call)) if id in self.held]
+        try:
+            given = decode(json_of(call)) if named else None
+        except DecodeError:  # validation says so, in words for the model
+            given = None
+        if not isinstance(given, dict):
+            return call, []
+        filled = {
+            name: self._fill(value, tool.types.get(name, Any), tool.target.is_model)
+            for name, value in given.items()
+        }
+        facts = [artifacts.carrier(self._step.run, id) for id in named]
+        return dataclasses.replace(call, args=encode(filled).decode()), facts
+
+    def _fill(self, value: Any, wanted: Any, for_model: bool) -> Any:
+        if isinstance(value, list):
+            is_list = typing.get_origin(wanted) is list
+            item = typing.get_args(wanted)[0] if is_list else wanted
+            return [self._fill(each, item, for_model) for each in value]
+        if not isinstance(value, str) or value not in self.held:
+            return value
+        history = self._step.run.history
+        choices = [typing.get_origin(it) or it for it in (wanted, *typing.get_args(wanted))]
+        if Artifact in choices:
+            return dataclasses.asdict(artifacts.find(history, value))
+        plain = history.artifacts[value].value.plain()
+        if wanted in (str, str | None):
+            return value if for_model else as_text(plain)
+        return plain
