@@ -66,7 +66,9 @@ def ending_of(
         end.provenance, evidence = step.told, Evidence([step.fact])
     else:
         evidence = step.evidence()
-    end.inference = step.target.kind == "worker" and not (evidence.sourced or effects)
+    end.inference = step.target.kind == "worker" and not (
+        evidence.sourced or effects or step.backed
+    )
     end.inference |= step.inferred
     end.confidence = step.confidence
     return end, outcome_from(run.id, end, verdict.value if verdict else None, evidence, effects)

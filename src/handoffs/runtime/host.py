@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+from collections.abc import Coroutine
 from typing import Any
 
 import msgspec
@@ -184,6 +185,7 @@ class Host:
         self.effect_names: dict[str, str] = {}
         self._beyond_us: set[str] = set()  # runs that this program cannot continue
         self._stragglers: set[asyncio.Task[Any]] = set()
+        self._errands: set[asyncio.Task[None]] = set()
         self._poll_s = min(POLL_S, lease_s / 4)
         self._stop_watching = watch_tasks()
         self._keeper = detached(self._keep())
@@ -197,6 +199,12 @@ class Host:
         """Keep hold of a task that is still unwinding, or may yet bring a late reply."""
         self._stragglers.add(task)
         task.add_done_callback(self._stragglers.discard)
+
+    def see_through(self, errand: Coroutine[Any, Any, None]) -> None:
+        """Do something that outlives its step, and that closing waits for as for a write."""
+        self._errands.add(task := detached(errand))
+        task.add_done_callback(self._errands.discard)
+        self.watch(task)
 
     async def is_free(self, row: RunRow) -> bool:
         return row.owner in (None, self.owner.id) or not await self.owner.is_present(row.owner)
@@ -271,6 +279,8 @@ class Host:
         try:
             await asyncio.wait(tasks)
             await self._let_writes_land()
+            if self._errands:
+                await asyncio.wait(self._errands, timeout=_WRITES_GRACE_S)
             if self._stragglers:
                 await asyncio.wait(self._stragglers, timeout=_STRAGGLERS_S)
             for task in self._stragglers:

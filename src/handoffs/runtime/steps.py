@@ -64,6 +64,7 @@ class Step(Waiting):
     ticket: Ticket | None = None
     inferred = False  # its result is an inference, whatever facts lie below it
     confidence: float | None = None
+    backed = False  # checks vouch for its result, though no fact lies below it
     _restart: Timer | None = None
     _order: ReplayOrder | None = None
     _replaying = False

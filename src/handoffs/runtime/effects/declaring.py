@@ -55,6 +55,7 @@ DEFAULT_APPROVAL_TTL_S = 24 * 3600.0
 class EffectTarget(FunctionTarget[T]):
     kind = "effect"
     holds_slot = False
+    read_back_in: tuple[str, ...] = ("unknown", "submitted")
 
     def __init__(
         self,
@@ -176,6 +177,9 @@ class EffectTarget(FunctionTarget[T]):
 
     async def applied(self, step: Step, effect: Effect) -> None:
         """What must follow once the effect is known to have happened."""
+
+    def call_off(self, run: Run, id: str) -> None:
+        """Stop whatever this effect set going: the step that wanted it will not go on."""
 
     async def is_undone(self, step: Step, holder: book.Delivery) -> bool:
         """Asks its compensation too, which may have been settled after its own run had moved on."""

@@ -47,7 +47,7 @@ class Settling:
             state = delivery.effect.state
             if state == "sent":
                 delivery = await self.wait_for_sender(delivery)
-            elif state in ("unknown", "submitted") and self._target and self._target.reads_back:
+            elif self._target and self._target.reads_back and state in self._target.read_back_in:
                 delivery = await self._read_back(delivery)
                 if delivery and delivery.effect.state == "unknown":
                     return await self.hand_to_person()

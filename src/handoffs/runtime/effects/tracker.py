@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 
@@ -17,9 +17,11 @@ from handoffs.ledger.records import Moved
 from handoffs.runtime.effects import book
 from handoffs.runtime.effects.book import Delivery
 from handoffs.runtime.effects.settling import Settling
-from handoffs.runtime.recall import recall
+from handoffs.runtime.recall import namesakes, recall
 
 if TYPE_CHECKING:
+    from handoffs.ledger.history import StepLog
+    from handoffs.runtime.effects.declaring import EffectTarget
     from handoffs.runtime.runs import Run
     from handoffs.runtime.targets import Call, Target
 
@@ -108,6 +110,13 @@ class RunEffects:
             settling = Settling(self._run, effect.id, target, call)
             ends.append(settling.settle() if patiently else settling.hand_to_person())
         await asyncio.gather(*ends)
+
+    def call_off(self, left_open: StepLog) -> None:
+        """Tell the effects of a canceled step, none of whose code is running, if we have them."""
+        for child in left_open.children:
+            if child.effect:
+                for target in namesakes("effect", child.start.name).values():
+                    cast("EffectTarget[Any]", target).call_off(self._run, child.effect.id)
 
     def call_of(self, effect: Effect) -> tuple[Target[Any], Call]:
         """The effect's function and arguments, even if its step was replayed or never reached."""
