@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import operator
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeAlias, TypeVar
+from types import NoneType, UnionType
+from typing import Annotated, Any, Generic, TypeAlias, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -65,6 +68,15 @@ class Form(Generic[M]):
     def patched(self, current: M, patch: Mapping[str, Any]) -> M:
         fields = {key: getattr(current, key) for key in self.keys} | dict(patch)
         return self.model.model_validate(fields, by_alias=False, by_name=True)
+
+    def answer_type(self, key: str) -> Any:
+        """A key's type with its markers, less the None that stands for "no answer yet"."""
+        field = self.model.model_fields[key]
+        annotation: Any = field.annotation
+        if get_origin(annotation) in (Union, UnionType):
+            kinds = [each for each in get_args(annotation) if each is not NoneType]
+            annotation = functools.reduce(operator.or_, kinds)
+        return Annotated[annotation, *field.metadata] if field.metadata else annotation
 
     def blank(self, key: str, initial: Callable[[], M]) -> Any:
         """What stands in for a hidden entry: its default, or else its initial value."""

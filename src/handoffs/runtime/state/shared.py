@@ -27,6 +27,10 @@ if TYPE_CHECKING:
     from handoffs.runtime.steps import Step
 
 
+def _end_of(seen: Seen) -> tuple[int, int]:
+    return seen.progress, seen.last
+
+
 class Reader:
     """One branch's reads. Each is known by the branch's progress, and its count since then."""
 
@@ -40,7 +44,7 @@ class Reader:
         """Count a read. Returns the version that it saw in an earlier execution, if any."""
         self.place = progress, self.place[1] + 1 if progress == self.place[0] else 1
         recorded = self._recorded
-        at = bisect.bisect_left(recorded, self.place, key=lambda seen: (seen.progress, seen.last))
+        at = bisect.bisect_left(recorded, self.place, key=_end_of)
         if at == len(recorded):
             return None
         if at and recorded[at].progress > progress == recorded[at - 1].progress:
@@ -69,11 +73,8 @@ class Shared:
                 continue
             self._note(self._recorded_lineage(record.step), record.keys, record.version)
             earlier = self._recorded.setdefault((record.step, record.branch), [])
-            while earlier and (earlier[-1].progress, earlier[-1].last) >= (
-                record.progress,
-                record.first,
-            ):
-                earlier.pop()
+            while earlier and _end_of(earlier[-1]) >= (record.progress, record.first):
+                earlier.pop()  # a later execution made that read anew
             earlier.append(record)
 
     def _recorded_lineage(self, id: str) -> Iterator[str]:

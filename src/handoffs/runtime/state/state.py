@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic_core import core_schema
 
 from handoffs.core.errors import Unrecordable, UsageError
-from handoffs.core.facts import NO_EVIDENCE, Evidence
+from handoffs.core.facts import Evidence
 from handoffs.core.outcomes import Completed, Outcome
 from handoffs.core.payloads import canonical, digest
 from handoffs.core.secrets import Secrets
@@ -190,6 +190,15 @@ class State(Generic[M]):
         return outcome
 
 
+def parts_of(state: State[M], branch: Branch) -> tuple[Shared, Form[M]]:
+    """For the layers above. A state keeps its own attributes free for the keys of its model."""
+    return state._in(branch), state._form
+
+
+def snapshot(state: State[M]) -> Snapshot[M]:
+    return state._look()
+
+
 def placeholders(shared: Shared, keys: Iterable[str]) -> list[str]:
     """Those of these keys that have never been written, and hold nothing."""
     with shared.lock:
@@ -233,9 +242,9 @@ class Snapshot(Generic[M]):
 
     def _value(self, key: str) -> Any:
         built = self._state._built
-        if built and built[:2] == (self._shared, self.version):
-            if type(value := getattr(built[2], key)) in _IMMUTABLE:
-                return value
+        is_current = built is not None and built[:2] == (self._shared, self.version)
+        if built and is_current and type(value := getattr(built[2], key)) in _IMMUTABLE:
+            return value
         whole = self._build(self.version)
         if type(value := getattr(whole, key)) in _IMMUTABLE and self._shared:
             self._state._built = self._shared, self.version, whole
@@ -286,7 +295,7 @@ class Snapshot(Generic[M]):
             key in self.stale,
             revision.basis.inference,
             dict(revision.basis.rests_on),
-            self._shared.evidence(revision.version) or NO_EVIDENCE,
+            self._shared.evidence(revision.version),
         )
 
 

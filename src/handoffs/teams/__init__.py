@@ -1,0 +1,1 @@
+"""Topologies: small functions over handoffs. They resume because their steps do."""
