@@ -70,11 +70,10 @@ def _check_place(step: Step) -> None:
 
 
 async def _take_slot(step: Step) -> None:
-    ticket = step.target.ticket(step.run, step.call, step)
+    step.ticket = ticket = step.target.ticket(step.run, step.call, step)
     # A recheck reads in its effect's slot, and a source that calls itself in its own.
     may_borrow = not step.target.gate or (step.parent and step.parent.effect)
     if not (may_borrow and ticket.holders_above()):
-        step.ticket = ticket
         await ticket.take()
         step.slots += (ticket,)
     else:
