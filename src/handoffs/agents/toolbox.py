@@ -106,5 +106,5 @@ class Toolbox:
 async def _report(kind: str, detail: str) -> str:
     if kind == "needs_person":
         return f"The person answered: {await ask(detail)}"
-    report(**{"missing" if kind == "incomplete" else "unsure": detail})
+    report(missing=detail) if kind == "incomplete" else report(unsure=detail)
     return "Noted. Now give your final reply, with what you have."

@@ -52,7 +52,7 @@ async def _recorded(session: Session, run: str, must_exist: bool = True) -> _Rec
     async with session.open() as runtime:
         host = runtime.host
         row = await (host.desk.row(run) if must_exist else host.ledger.store.run(run))
-        return row and (row, (await history_of(host.ledger, run)).root.start)
+        return (row, (await history_of(host.ledger, run)).root.start) if row else None
 
 
 def prepare(

@@ -12,6 +12,7 @@ from typing import Any
 
 from handoffs.core.artifacts import handles_in
 from handoffs.core.effects import IN_DOUBT
+from handoffs.core.facts import Evidence
 from handoffs.core.outcomes import Completed
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import encode
@@ -30,6 +31,7 @@ class Entry:
     step: Step
     parts: list[object]
     verdict: Verdict | None = None
+    inside: dict[str, Evidence] = dataclasses.field(default_factory=dict)  # of outcomes in it
 
 
 class RunCache:
@@ -70,6 +72,8 @@ def through_cache(perform: Perform) -> Callable[[Step], Awaitable[Any]]:
 def reviewed(step: Step, verdict: Verdict) -> None:
     if entry := _cache_of(step)[0].at_work.get(step.id):
         entry.verdict = verdict
+        outcomes = Packed(verdict.value, step.run.secrets).outcomes
+        entry.inside = {each.id: each.evidence for each in outcomes}
 
 
 def _cache_of(step: Step) -> tuple[RunCache, Hashable]:
@@ -113,11 +117,8 @@ def _reuse(step: Step, entry: Entry) -> Verdict | None:
     assert first is not None and verdict and verdict.payload
     if first.evidence.outdated(step.run.clock.datetime()):
         return None
-    inside = {each.id: each.evidence for each in Packed(verdict.value, step.run.secrets).outcomes}
     # From the record, since the first caller may have changed the value that it got.
-    value = step.target.output.reader.read(
-        verdict.payload, lambda id: inside.get(id, first.evidence)
-    )
+    value = step.target.output.reader.read(verdict.payload, entry.inside.__getitem__)
     if first.evidence:
         step.tally.rest_on(first)
     step.inferred, step.confidence = first.inference, entry.step.confidence

@@ -25,6 +25,7 @@ class Task:
     """
 
     appends = False  # its result is added to the list in its key, and so conflicts with nothing
+    handed: tuple[str, ...] = ()  # the keys whose values it is given by handle
 
     def __init__(
         self,
@@ -97,7 +98,9 @@ class Planned:
         if task.into and (own := self._values.get(task.into)) in arguments:
             arguments.remove(own)  # another key may hold the same by chance
         mentions = Mentions(arguments)
-        return [key for key in self._read if self._values.get(key) in mentions]
+        return [
+            key for key in self._read if key in task.handed or self._values.get(key) in mentions
+        ]
 
     def grounds(self, task: Task, given: list[str]) -> tuple[dict[str, int], list[str]]:
         """The version of each key that its result rests on, and which of them are tentative."""
