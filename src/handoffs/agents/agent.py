@@ -154,7 +154,7 @@ class Agent(Prompted[T]):
         other: Agent[Any] = self.changed(name=name)
         other.original = other
         if tools is not None:
-            other.tools = Worker(name, tools=tools).tools
+            other.tools = Prompted(name, tools=tools).tools
         if output != self.output.annotation:
             other.checks = ()
         other._cast(instructions, output, self._can_report)
