@@ -1,0 +1,1 @@
+"""Other people's agents as workers. Each module needs its own extra."""
