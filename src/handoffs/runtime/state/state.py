@@ -135,7 +135,9 @@ class State(Generic[M]):
     def _look(self) -> Snapshot[M]:
         branch = _open_branch()
         shared = self._in(branch) if branch else self._shared
-        if shared is None:
+        if not branch and (ended := BRANCH.get()):  # another run may have used it since
+            shared = ended.step.run.states.get(self._id)
+        if shared is None or not shared.writes:
             return Snapshot(self, None, None, 0)
         with shared.lock:
             version = shared.look(branch) if branch else shared.versions.latest
