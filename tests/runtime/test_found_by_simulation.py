@@ -1,12 +1,19 @@
 """Faults that the simulation found, each told again without it."""
 
 import asyncio
+import time
 
 import pytest
+from pydantic import BaseModel
 
 import handoffs as hf
 from handoffs.ledger.sqlite import SqliteStore
+from handoffs.runtime.branches import BRANCH
 from handoffs.runtime.desk import Desk
+from handoffs.runtime.spending import Passage
+from handoffs.runtime.steps import Step
+from handoffs.runtime.targets import Call
+from tests.simulation.flows import ModelCall
 from tests.support import PATIENCE_S, until
 
 
@@ -215,3 +222,265 @@ async def test_undoing_resumes_whatever_order_its_effects_come_back_in():
     outcome = await hf.run(flow, id="trip")
 
     assert (outcome.status, undone) == ("completed", ["flight", "hotel"])
+
+
+async def test_a_resolve_that_comes_twice_does_not_rule_out_a_later_send():
+    sends = []
+
+    @hf.effect
+    async def pay():
+        sends.append("lost" if not sends else "landed")
+        raise ConnectionResetError
+
+    await hf.run(pay, id="pay")
+    async with hf.Runtime() as runtime:
+        (first,) = await runtime.inbox()
+        await runtime.resolve(first.id, applied=False)
+        outcome = await runtime.resume("pay", pay)
+        (second,) = await runtime.inbox()
+        assert f"handoffs resolve {second.id} --applied" in outcome.reason.message
+
+        with pytest.raises(hf.UsageError, match=f"then resolve {second.id}"):
+            await runtime.resolve(first.id, applied=False)
+        assert (await runtime.resume("pay", pay)).status == "unknown"
+
+        await runtime.resolve(second.id, applied=True)
+        assert (await runtime.resume("pay", pay)).status == "completed"
+    assert sends == ["lost", "landed"]
+
+
+async def test_a_resend_that_is_unknown_too_replaces_the_item_of_the_earlier_send():
+    @hf.effect(idempotent=True)
+    async def pay():
+        raise ConnectionResetError
+
+    await hf.run(pay, id="pay")
+    outcome = await hf.run(pay, id="pay")
+
+    async with hf.Runtime() as runtime:
+        assert [item.id for item in await runtime.inbox()] == [outcome.effects[0].send_id]
+
+
+@pytest.mark.parametrize(("undone", "bookings"), [(True, 2), (False, 1)])
+async def test_a_retry_does_not_reuse_a_write_whose_undoing_is_unknown(undone, bookings):
+    booked = []
+
+    @hf.effect
+    async def book():
+        booked.append("room")
+
+    @book.compensate
+    async def release():
+        raise ConnectionResetError
+
+    @hf.flow(retries=1)
+    async def trip():
+        await book()
+        if hf.current().attempt == 1:
+            await hf.compensate()
+            raise ConnectionResetError
+
+    @hf.flow
+    async def flow():
+        await trip()
+
+    outcome = await hf.run(flow, id="trip")
+    assert (outcome.status, booked) == ("unknown", ["room"])
+    assert "book was not sent" in outcome.reason.message
+
+    async with hf.Runtime() as runtime:
+        (item,) = await runtime.inbox()
+        await runtime.resolve(item.id, applied=undone)
+    assert ((await hf.run(flow, id="trip")).status, len(booked)) == ("completed", bookings)
+
+
+async def test_a_fan_out_whose_input_gave_up_its_place_replays_in_order(monkeypatch):
+    replayed, recall = [], Step._recall
+
+    def noted(step):
+        replayed.append(step.call.plain.get("name"))
+        return recall(step)
+
+    @hf.flow
+    async def job(name: str):
+        return await hf.ask("Go?") if name == "asks" else name
+
+    @hf.flow
+    async def flow():
+        await hf.fan_out(job, ["asks", "quick"], limit=1)
+        await hf.ask("Done?")
+
+    await hf.run(flow, id="both")
+    async with hf.Runtime() as runtime:
+        await runtime.answer((await runtime.inbox())[0].id, "yes")
+    await hf.run(flow, id="both")
+    monkeypatch.setattr(Step, "_recall", noted)
+    await hf.run(flow, id="both")
+
+    assert replayed == ["quick", "asks"]
+
+
+class SlowDown(ConnectionError):
+    retry_after = 0.1
+
+
+async def test_a_pause_that_comes_while_sent_goes_to_the_disk_holds_the_write_back(monkeypatch):
+    gate, commit, times = hf.Gate(capacity=2), SqliteStore.commit, {}
+    sending, pushed_back = asyncio.Event(), asyncio.Event()
+
+    async def slow_to_record_sent(store, writes):
+        if any(put.cell.space == "effect" for write in writes for put in write.puts):
+            sending.set()
+            await pushed_back.wait()
+        return await commit(store, writes)
+
+    monkeypatch.setattr(SqliteStore, "commit", slow_to_record_sent)
+
+    @hf.source(gate=gate)
+    async def look():
+        await sending.wait()
+        pushed_back.set()
+        times["paused"] = time.time()
+        raise SlowDown
+
+    @hf.effect(gate=gate)
+    async def pay():
+        times["paid"] = time.time()
+
+    @hf.flow
+    async def flow():
+        await asyncio.gather(hf.handoff(look), pay())
+
+    assert (await hf.run(flow)).status == "completed"
+    assert times["paid"] >= times["paused"] + SlowDown.retry_after
+
+
+async def test_rechecks_in_their_effects_slot_take_turns_and_pass_on_push_back():
+    gate, inside, crowds = hf.Gate(capacity=1), [], []
+
+    @hf.source(gate=gate, max_age=0.05)
+    async def look(name: str):
+        inside.append(name)
+        crowds.append(len(inside))
+        await asyncio.sleep(0)
+        inside.remove(name)
+        if len(crowds) == 4:
+            raise SlowDown
+        return name
+
+    @hf.effect(gate=gate)
+    async def pay():
+        pass
+
+    @hf.flow
+    async def flow():
+        await asyncio.gather(hf.handoff(look, "one"), hf.handoff(look, "two"))
+        await asyncio.sleep(0.06)
+        await pay()
+
+    await hf.run(flow)
+
+    assert crowds == [1, 1, 1, 1]
+    assert gate.statistics().paused_until > 0
+
+
+async def test_a_slot_comes_back_although_the_commit_that_returns_it_fails(monkeypatch):
+    gate, commit, trouble = hf.Gate("search", 1), SqliteStore.commit, []
+
+    async def fail_once(store, writes):
+        if trouble == ["due"] and any(put.cell.space == "gate" for w in writes for put in w.puts):
+            trouble.append("met")
+            raise hf.LedgerError("The disk is full.")
+        return await commit(store, writes)
+
+    monkeypatch.setattr(SqliteStore, "commit", fail_once)
+
+    @hf.source(gate=gate)
+    async def look():
+        trouble.append("due")
+
+    async def is_empty():
+        return "met" in trouble and [each.in_use for each in await runtime.gates()] == [0]
+
+    async with hf.Runtime() as runtime:
+        await runtime.start(look)
+        assert await until(is_empty)
+
+
+def model_call(name, answer, gate=None):
+    """A scripted model call that reserves 30 tokens."""
+
+    async def request(step):
+        async with Passage(step, "provider", gate, "script").paid(None, 10, 20):
+            await answer()
+
+    caller = BRANCH.get()
+    return Step.under(
+        caller, ModelCall("model", request), Call("model", {"name": name}, caller.step.run.secrets)
+    )
+
+
+async def test_a_pause_that_comes_during_a_reservation_holds_the_model_call_back():
+    gate, times = hf.Gate(capacity=2), []
+
+    async def push_back():
+        times.append(time.time())
+        raise SlowDown
+
+    @hf.flow
+    async def flow():
+        for step in [model_call(name, push_back, gate) for name in ("one", "two")]:
+            await step.result
+
+    await hf.run(flow)
+
+    assert times[1] >= times[0] + SlowDown.retry_after
+
+
+async def test_a_resumed_model_call_that_is_canceled_at_once_keeps_its_charge():
+    called = asyncio.Event()
+
+    async def hang():
+        called.set()
+        await asyncio.Future()
+
+    @hf.flow
+    async def flow():
+        step = model_call("one", hang)
+        if called.is_set():
+            step.abandon()
+        await step.result
+
+    async with hf.Runtime() as runtime:
+        await runtime.start(flow, id="cut")
+        await called.wait()
+
+    assert (await hf.run(flow, id="cut")).usage.tokens == 30
+
+
+class Notes(BaseModel):
+    text: str = ""
+
+
+async def test_a_worker_that_outlives_its_step_does_not_read_another_runs_state():
+    notes, other_wrote, seen = hf.State(Notes), asyncio.Event(), []
+
+    @hf.worker(timeout=0.01)
+    async def straggle():
+        try:
+            await asyncio.Future()
+        except asyncio.CancelledError:
+            await other_wrote.wait()
+            seen.append(notes.text)
+
+    @hf.flow
+    async def flow(customer: str):
+        await notes.apply({"text": customer})
+        if customer == "ann":
+            await hf.handoff(straggle)
+
+    async with hf.Runtime() as runtime:
+        for customer in ("ann", "bob"):
+            await runtime.outcome(await runtime.start(flow, customer))
+        other_wrote.set()
+        assert await until(lambda: seen) == ["ann"]

@@ -35,9 +35,9 @@ def sweep(seeds, trace):
     return not failures
 
 
-def mutate(seeds):
+def mutate(guards, seeds):
     all_caught = True
-    for guard in MUTATIONS:
+    for guard in guards:
         result = first_catch(guard, seeds)
         found = f"seed {result.seed:<5} {result.violation}" if result else "NOT CAUGHT"
         print(f"{guard:<28} {found}", flush=True)
@@ -59,7 +59,7 @@ def main():
     seeds = range(given.start, given.start + given.seeds) if given.seed is None else [given.seed]
     gc.freeze()  # so that the collector does not go through all the imports again and again
     if given.mutations:
-        return mutate(seeds)
+        return mutate([given.without] if given.without else MUTATIONS, seeds)
     with without(given.without) if given.without else contextlib.nullcontext():
         return sweep(seeds, given.trace)
 

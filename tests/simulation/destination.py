@@ -28,12 +28,18 @@ class Destination:
         self.in_flight = []
         self.landed = set()  # effect ids
         self.standing = Counter()  # by intent: writes less undoings
+        self.unanswered = set()  # effect ids whose next reply is lost
         self._reading = 0
         self._lags_until_s = 0.0
 
-    async def write(self, process, effect_id, kind, intent, change):
+    async def write(self, process, *request):
+        with self._world.crowd.call(process):
+            return await self._write(process, *request)
+
+    async def _write(self, process, effect_id, kind, intent, change):
         world, random, strikes = self._world, self._world.random, self._world.faults.strikes
         await process.at_risk(weight=4)
+        world.crowd.may_push_back(process)
         if strikes("request refused", intent):
             raise hf.NotApplied("refused")
         if strikes("request lost", intent):
@@ -49,7 +55,8 @@ class Destination:
         finally:
             self._sender_stopped(request)
         await process.at_risk(weight=4)
-        if strikes("reply lost", intent):
+        if effect_id in self.unanswered or strikes("reply lost", intent):
+            self.unanswered.discard(effect_id)
             await self._give_no_answer()
         if strikes("reply late", intent):
             with contextlib.suppress(asyncio.CancelledError):  # as a thread would
@@ -104,8 +111,10 @@ class Destination:
 
     async def _answer_a_read(self, process):
         world = self._world
-        await process.at_risk()
-        hangs = world.faults.strikes("read hangs", process)
-        await asyncio.sleep(2 * TIMEOUT_S if hangs else world.random.uniform(0, 0.02))
+        with world.crowd.call(process):
+            await process.at_risk()
+            hangs = world.faults.strikes("read hangs", process)
+            await asyncio.sleep(2 * TIMEOUT_S if hangs else world.random.uniform(0, 0.02))
+            world.crowd.may_push_back(process)
         if world.faults.strikes("read fails", process):
             raise ConnectionResetError("no answer")

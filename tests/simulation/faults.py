@@ -3,6 +3,7 @@
 LEASE_S = 0.8
 SETTLE_S = 0.3
 TIMEOUT_S = 0.4
+GRACE_S = 0.4
 
 # The chance at each opportunity, in a seed that has this fault at all.
 CHANCES = {
@@ -22,6 +23,8 @@ CHANCES = {
     "read fails": 0.15,
     "read hangs": 0.05,
     "read-back lags": 0.3,
+    "push-back": 0.4,
+    "resolved twice": 0.5,
     "code changes": 0.5,
     "cancel": 0.15,
     "double approval": 0.4,

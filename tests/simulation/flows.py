@@ -1,14 +1,23 @@
 """A user's code: declared once, with the public API, and able to play any program.
 
 The "model" is a script: a worker that the runtime takes for a model, and that repeats itself.
+A model call is put together as an agent's is, from the runtime's own parts.
 """
 
 import asyncio
 import contextlib
 import contextvars
 
+from pydantic import BaseModel
+
 import handoffs as hf
-from tests.simulation import programs
+from handoffs.runtime.branches import BRANCH
+from handoffs.runtime.calls import settle
+from handoffs.runtime.durable import Note
+from handoffs.runtime.spending import Passage
+from handoffs.runtime.steps import Step
+from handoffs.runtime.targets import Call
+from tests.simulation import programs, provider
 from tests.simulation.faults import SETTLE_S, TIMEOUT_S
 
 
@@ -60,6 +69,7 @@ async def _request(kind, intent, wording, change):
 @hf.source(max_age=0.25, timeout=TIMEOUT_S, retries=1)
 async def reading(name: str) -> int:
     process = hf.current().deps
+    process.world.provider.begun(BRANCH.get().step)
     return await process.world.destination.read(process)
 
 
@@ -71,6 +81,7 @@ async def _work(job: str) -> str:
     here, handoff = hf.current(), SCOPE.get()
     world = here.deps.world
     job = world.program.jobs[job]
+    world.provider.begun(BRANCH.get().step)
     SCOPE.set(attempt := Scope(handoff, here.attempt - 1))
     if handoff:
         if earlier := handoff.attempts.get(job.id):
@@ -98,6 +109,24 @@ TARGETS = {
 TARGETS["model"].__handoffs__.is_model = True
 
 
+def set_limits(gate, budget):
+    """As if the code had been declared with these."""
+    run.__handoffs__.budget = budget
+    for tool in TOOLS:
+        tool.__handoffs__.gate = gate
+
+
+class Board(BaseModel):
+    entries: list[str] = []
+
+
+BOARD = hf.State(Board)
+
+
+class ModelCall(Note):
+    kind = "model"
+
+
 async def play(node, job, world):
     match node:
         case programs.Sequence(nodes):
@@ -112,6 +141,10 @@ async def play(node, job, world):
                 _insist(job, await _write(write, world))
         case programs.Read(name):
             _insist(job, *await _watched(world, hf.handoff(reading, name)))
+        case programs.Think(name):
+            _insist(job, *await _watched(world, _think(name, world)))
+        case programs.Add():
+            await _add(node, world)
         case programs.Ask(question):
             world.invariants.answered(question, await hf.ask(question))
         case programs.Sleep(seconds, durable):
@@ -136,9 +169,34 @@ async def _write(node, world):
     return outcome
 
 
+async def _think(name, world):
+    async def request(step):
+        passage = Passage(step, "provider", world.crowd.gate, "script")
+        async with passage.paid(provider.price, provider.INPUT_TOKENS, provider.MAX_TOKENS) as most:
+            passage.used = await world.provider.answer(step.run.deps, step, most)
+        return name
+
+    caller = BRANCH.get()
+    call = Call("model", {"name": name}, caller.step.run.secrets)
+    return await settle(Step.under(caller, ModelCall("model", request), call))
+
+
+async def _add(node, world):
+    here = hf.current()
+    entry = f"{node.name} by {here.step}"
+    for _ in range(3):
+        entries = BOARD.entries
+        await asyncio.sleep(node.seconds)
+        (outcome,) = await _watched(world, BOARD.apply({"entries": [*entries, entry]}))
+        if outcome.status == "completed":
+            world.invariants.read_after_write(here.run, entry, outcome.value, BOARD.entries)
+            return
+
+
 async def _hand_off(node, world):
     settings = {"timeout": node.timeout, "retries": node.retries, "task": node.task}
-    target, jobs = hf.options(TARGETS[node.to], **settings), [job.id for job in node.jobs]
+    target = hf.options(TARGETS[node.to], budget=node.budget, **settings)
+    jobs = [job.id for job in node.jobs]
     if len(jobs) > 1:
         return await _watched(world, hf.fan_out(target, jobs, limit=1 + node.retries))
     outcomes = await _watched(world, hf.handoff(target, jobs[0]))

@@ -68,7 +68,19 @@ class Invariants:
             changed = any(process.release for process in self._world.processes)
             self._require(changed, "replays", f"{item.run} diverged under the same code")
 
+    def state_written(self, before, after, version):
+        """Each write adds one entry of its own to the list that it read."""
+        kept = after[:-1] == before and len(after) == version
+        self._require(kept, "no lost update", f"version {version} turned {before} into {after}")
+        self._require(len(set(after)) == len(after), "same state", f"{after} has a write twice")
+
     # In the flow
+
+    def read_after_write(self, run, entry, version, entries):
+        self._require(entry in entries, "read your writes", f"{entry} is not in {entries}")
+        on_disk = self._world.audit.entries[run][:version]
+        same = entries[:version] == on_disk and on_disk[-1:] == [entry]
+        self._require(same, "same state", f"{entries} was read, and {on_disk} is on disk")
 
     def saw(self, outcome):
         """A caller has been given an outcome."""
@@ -116,6 +128,7 @@ class Invariants:
             if status in (*_UNFINISHED, "not started") or (status == "unknown" and not job.strict):
                 yield f"{job.id} is {status}"
         yield from (f"{id} is open" for id, item in audit.items.items() if item.state == "open")
+        yield from self._world.crowd.unreturned()
         for id, effect in audit.effects.items():
             if effect.state in IN_DOUBT:
                 yield f"{id} is {effect.state}"

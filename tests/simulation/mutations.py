@@ -1,16 +1,26 @@
 """The runtime with one guard taken out. A sweep that cannot tell is not worth running."""
 
 import contextlib
+import math
 from unittest.mock import patch
 
 from msgspec.structs import replace
 
+from handoffs.core.effects import Effect
+from handoffs.core.outcomes import NO_USAGE
+from handoffs.core.versions import Versions
+from handoffs.ledger.records import Reserved
 from handoffs.ledger.store import Put
+from handoffs.runtime import spending
+from handoffs.runtime.budgets import Account
 from handoffs.runtime.effects import approving, book, door, guards
 from handoffs.runtime.effects.declaring import EffectTarget
 from handoffs.runtime.effects.settling import Settling
+from handoffs.runtime.gates import lines
+from handoffs.runtime.gates.tickets import Ticket
 from handoffs.runtime.inbox import RunInbox
 from handoffs.runtime.runs import Run
+from handoffs.runtime.state.shared import Reader, Shared
 from handoffs.runtime.steps import Step
 from tests.simulation import flows
 from tests.simulation.processes import MemoryStore
@@ -180,3 +190,86 @@ def wake_up_on_leaving():
         return await original(run, status, note, release)
 
     yield _around(Run, "_try_status", try_status)
+
+
+@mutation
+def one_id_for_each_send():
+    yield patch.object(Effect, "send_id", property(lambda effect: effect.id))
+
+
+@mutation
+def gate_version_check():
+    yield patch.object(lines, "Put", lambda cell, version: Put(cell))
+
+
+@mutation
+def gate_grace():
+    async def drop(original, line, state):
+        line._absent_since = dict.fromkeys(state.holders, -math.inf)
+        await original(line, state)
+
+    yield _around(lines.SharedLine, "_drop_the_dead", drop)
+
+
+@mutation
+def slots_of_the_dead():
+    yield patch.object(lines.SharedLine, "_drop_the_dead", _nothing)
+
+
+@mutation
+def slots_after_a_failed_commit():
+    never = property(lambda line: False, lambda line, value: None)
+    yield patch.object(lines.SharedLine, "is_behind", never, create=True)
+
+
+@mutation
+def pause_on_push_back():
+    yield patch.object(lines.Line, "pause", lambda line, until: None)
+
+
+@mutation
+def pause_after_the_slot():
+    paused_s = Ticket.paused_s.fget
+    yield patch.object(Ticket, "paused_s", property(lambda it: 0 if it._held else paused_s(it)))
+
+
+@mutation
+def reserved_before_spent():
+    def short_of(original, reservation, input_tokens, output_tokens):
+        is_busy = any(account.in_flight for account in reservation._step.accounts)
+        return None if is_busy else original(reservation, input_tokens, output_tokens)
+
+    yield _around(spending._Reservation, "_short_of", short_of)
+
+
+@mutation
+def reservation_on_disk():
+    yield patch.object(spending, "Reserved", lambda step, usage: Reserved(step, NO_USAGE))
+
+
+@mutation
+def handoffs_recalled():
+    def recall(original, account, log):
+        before = account.used["handoffs"]
+        original(account, log)
+        account.used["handoffs"] = before
+
+    yield _around(Account, "recall", recall)
+
+
+@mutation
+def state_version_check():
+    yield patch.object(Versions, "replaced", lambda versions, reads: [])
+
+
+@mutation
+def state_reads_replayed():
+    yield _around(Reader, "__init__", lambda init, reader, recorded: init(reader, []))
+
+
+@mutation
+def state_reads_move_on():
+    def look(original, shared, branch):
+        return min(original(shared, branch), 1)
+
+    yield _around(Shared, "look", look)

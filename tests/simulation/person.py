@@ -12,6 +12,7 @@ _WARNINGS = ("may or may not have happened", "already made")
 class Person:
     def __init__(self, world):
         self._world = world
+        self._to_repeat = {}  # by effect: the item whose resolve will be delivered again
 
     def notice(self, id):
         """Often at once, so that the answer races with the run's parking."""
@@ -25,7 +26,10 @@ class Person:
         if item.state != "open":
             return
         world.scheduler.after(_LOOK_AGAIN_S, lambda: self._look(id))
-        if item.kind == "unknown":
+        earlier = self._to_repeat.get(item.effect, item)
+        if item.kind == "unknown" and earlier.asked_at != item.asked_at:
+            world.through(self._rule_out, self._to_repeat.pop(item.effect), console=True)
+        elif item.kind == "unknown":
             world.through(self._resolve, item, console=True)
         elif item.kind == "question":
             world.through(self._answer, item)
@@ -72,8 +76,15 @@ class Person:
         world, id = self._world, item.effect
         applied = id in world.destination.landed
         if applied or not world.may_still_land(id):
+            if not applied and world.faults.strikes("resolved twice", id):
+                self._to_repeat[id] = item
+                world.destination.unanswered.add(id)
             await runtime.resolve(item.id, applied, value="seen" if applied else None, by="person")
             world.count("person", "resolved as applied" if applied else "ruled out", id)
+
+    async def _rule_out(self, runtime, item):
+        """The same command again, now that the effect has been sent once more."""
+        await runtime.resolve(item.id, False, by="person")
 
     def _acknowledged(self, decision, item):
         self._world.count("person", f"{decision} {item.kind}", item.id)

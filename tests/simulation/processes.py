@@ -9,6 +9,7 @@ import handoffs as hf
 from handoffs.ledger.sqlite import SqliteStore
 from handoffs.runtime import owners
 from handoffs.runtime.clock import Clock
+from handoffs.runtime.gates import lines
 from tests.simulation.faults import LEASE_S
 from tests.simulation.scheduler import Loop
 
@@ -55,7 +56,8 @@ class Connection:
         is_slow = world.faults.strikes("commit is slow", process)
         await asyncio.sleep(world.random.uniform(0, 0.3 if is_slow else 0.01))
         await process.at_risk()
-        if world.faults.strikes("commit fails", process):
+        at_gate = any(put.cell.space == lines.SPACE for write in writes for put in write.puts)
+        if world.faults.strikes("commit fails", process, weight=5 if at_gate else 1):
             raise hf.LedgerError("The commit failed.")
         verdicts = await world.store.commit(writes)
         for write, verdict in zip(writes, verdicts, strict=True):
@@ -168,6 +170,7 @@ class Process(Clock, owners.Processes):
 
     def _jump_clock(self):
         offsets, random = self.world.clock_offsets, self.world.random
+        self.world.crowd.note_lapses()
         if random.random() < 0.3:
             for machine in offsets:
                 offsets[machine] += 3600

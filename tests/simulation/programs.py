@@ -5,6 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import handoffs as hf
+
 
 class Kind(NamedTuple):
     """How an effect is declared."""
@@ -49,6 +51,21 @@ class Read:
 
 
 @dataclass
+class Think:
+    """One model call."""
+
+    name: str
+
+
+@dataclass
+class Add:
+    """Read the shared list, wait for `seconds`, and write it back with one more entry."""
+
+    name: str
+    seconds: float
+
+
+@dataclass
 class Ask:
     question: str
 
@@ -88,6 +105,7 @@ class Handoff:
     again: bool
     task: str | None
     patience: float | None
+    budget: hf.Budget | None
 
 
 @dataclass
@@ -106,20 +124,43 @@ class Job:
 
 
 class Program:
-    """The runs of one seed. `meant` is how often each intent may land."""
+    """The runs of one seed. `meant` is how often each intent may land.
+
+    With a `capacity`, all calls go through one named gate. Each run has the `budget`.
+    """
 
     def __init__(self, random):
         self._random, self._ids = random, itertools.count()
         self._kinds = random.sample(KINDS, random.choice((1, 1, 2)))
         self.jobs, self.meant = {}, Counter()
         self.runs, self.has_own_timers = [], False
-        count = random.choice((1, 2, 2, 3) if self._kinds[0].keyed else (1, 1, 1, 2))
+        self.capacity = random.choice((1, 2, 2, 3)) if self._chance(0.2) else None
+        self._spends, self._shares = self._chance(0.2), self._chance(0.15)
+        self.budget = self._budget()
+        shared = self._kinds[0].keyed or self.capacity
+        count = random.choice((1, 2, 2, 3) if shared else (1, 1, 1, 2))
         for _ in range(count):
             self._leaves_left = random.choice((1, 2, 2, 3, 4, 6)) // count or 1
             self.runs.append(self._job("run", depth=0))
 
     def _chance(self, p):
         return self._random.random() < p
+
+    def _budget(self):
+        random = self._random
+        if not self._spends or self._chance(0.3):
+            return None
+        limits = {
+            "tokens": random.randint(150, 900),
+            "usd": random.uniform(0.2, 1.5),
+            "handoffs": random.randint(1, 3),
+        }
+        return hf.Budget(**dict(random.sample(list(limits.items()), random.randint(1, 2))))
+
+    def _several(self, make):
+        self._leaves_left -= 1
+        group = self._random.choice((Gather, Sequence))
+        return group([make() for _ in range(self._random.randint(1, 3))])
 
     def _name(self, prefix):
         return f"<{prefix}{next(self._ids)}>"
@@ -150,11 +191,20 @@ class Program:
             return self._handoff(depth + 1)
         if roll < 0.42 and self._leaves_left > 1:
             return self._group(depth)
+        if self._spends and self._chance(0.5):
+            return self._several(lambda: Think(self._name("thought")))
+        if self._shares and self._chance(0.5):
+            return self._several(lambda: Add(self._name("entry"), random.uniform(0, 0.03)))
+        if self.capacity and self._chance(0.25):
+            return self._several(lambda: self._random.choice((Read, Think))(self._name("call")))
         if self._chance(0.7):
             write = self._write(depth)
             if not write.kind.keyed and not write.varies and self._chance(0.15):
                 self.meant[write.intent] += 1
                 return Twice(write)
+            if self.capacity and self._chance(0.3):  # readings that grow old together
+                reads = Gather([Read(self._name("fact")) for _ in range(2)])
+                return Sequence([reads, Sleep(0.25, durable=False), write])
             return Sequence([Read(self._name("fact")), write]) if self._chance(0.2) else write
         self._leaves_left -= 1
         pause = Sleep(random.uniform(0, 0.3), durable=self._chance(0.5))
@@ -187,4 +237,5 @@ class Program:
             again=count == 1 and self._chance(0.3),
             task=self._name("task") if count == 1 and self._chance(0.2) else None,
             patience=patience,
+            budget=self._budget(),
         )

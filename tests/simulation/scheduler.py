@@ -80,6 +80,8 @@ class Loop(asyncio.AbstractEventLoop):
         self.ready.append(handle := asyncio.Handle(callback, args, self, context))
         return handle
 
+    call_soon_threadsafe = call_soon
+
     def call_later(self, delay, callback, *args, context=None):
         return self.call_at(self._scheduler.now + delay, callback, *args, context=context)
 

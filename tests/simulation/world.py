@@ -9,12 +9,14 @@ from typing import NamedTuple
 from handoffs.runtime import owners
 from tests.simulation import flows
 from tests.simulation.audit import Audit
+from tests.simulation.crowd import Crowd
 from tests.simulation.destination import Destination
 from tests.simulation.faults import Faults
 from tests.simulation.invariants import Invariants
 from tests.simulation.person import Person
 from tests.simulation.processes import MemoryStore, Process
 from tests.simulation.programs import Program
+from tests.simulation.provider import Provider
 from tests.simulation.scheduler import Scheduler
 
 _MACHINES = ("here", "there")
@@ -54,7 +56,9 @@ class World:
         self.program, self.faults = Program(self.random), Faults(self)
         self.destination, self.person = Destination(self), Person(self)
         self.audit, self.invariants = Audit(self), Invariants(self)
+        self.crowd, self.provider = Crowd(self), Provider(self)
         self.processes = []
+        flows.set_limits(self.crowd.gate, self.program.budget)
 
     def run(self):
         for _ in range(self.random.choice((1, 2, 2))):
@@ -115,6 +119,7 @@ class World:
     def died(self, process):
         self.note(process, "is dead")
         self.destination.process_died(process)
+        self.crowd.process_died(process)
         delay_s = self.random.uniform(0.001, 0.3)
         self.scheduler.after(delay_s, lambda: self._start_process(process.flows, process.release))
 
