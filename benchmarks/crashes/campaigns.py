@@ -41,7 +41,7 @@ def _usual_s(rig: Rig, flow) -> float:
 
 
 def _items(rig: Rig, count: int):
-    for number in range(count * _MAX_MISSES_A_FAULT):
+    for number in range(count * _MAX_MISSES_A_FAULT + 1):
         if rig.findings.faults >= count:
             return
         yield f"item-{number}"
@@ -65,6 +65,8 @@ def kills(rig: Rig, count: int, seed: int = 0, flow=order) -> None:
             if was_killed and status in _ACTIVE and fence > fence_before:
                 findings.faults += 1
                 findings.seen[rig.moment(item)] += 1
+            # The machine's load changes, so keep about one kill in five too late.
+            usual_s *= 0.92 if status == "completed" else 1.02
             if status == "completed" or findings.faults == count:
                 break
         if status != "completed":
