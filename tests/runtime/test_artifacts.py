@@ -120,3 +120,19 @@ async def test_what_cannot_be_an_artifact_is_refused(name, value, schema, words)
             await hf.artifact(name, value, schema)
 
     assert (await hf.run(tries)).status == "completed"
+
+
+@hf.worker(tools=[log], cache=True)
+async def cached_fetch() -> str:
+    return await log()
+
+
+@hf.flow
+async def two_versions() -> list[int]:
+    handles = [await hf.artifact("log", await hf.handoff(cached_fetch)) for _ in range(2)]
+    return [*(each.version for each in handles), await measure(handles[1])]
+
+
+def test_a_kill_at_any_point_changes_no_version_and_no_content(crashes):
+    assert hf.run_sync(two_versions).value == [1, 2, 20000]
+    assert crashes.run_sync(two_versions).status == "completed"
