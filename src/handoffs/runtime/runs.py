@@ -263,7 +263,8 @@ class Run:
                 if log.end is None and log.start.kind != "effect":
                     now, tick = self.clock.now(), self.next_tick()
                     self.append(Ended(log.id, now, tick, status=why.status, reason=why.reason))
-                    self.effects.call_off(log)
+                    self.effects.call_off(log.children)
+            self.effects.call_off(left)
             self.root.close([why])
 
     async def _own_row(self) -> RunRow:

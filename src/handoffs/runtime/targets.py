@@ -59,6 +59,7 @@ class Target(Generic[T_co]):
     kind: ClassVar[StepKind]
     holds_slot = True  # for as long as its step works; an effect takes one only to send
     is_model = False  # a model chooses its calls
+    is_write = False  # calling it is calling its effect of the same name
     on_wait: Callable[[Any], object] | None = None
 
     def __init__(

@@ -26,7 +26,7 @@ from handoffs.core.secrets import Secrets
 from handoffs.runtime import threads
 from handoffs.runtime.clock import Duration, seconds
 from handoffs.runtime.durable import IN_EFFECT
-from handoffs.runtime.effects import book
+from handoffs.runtime.effects import book, guards
 from handoffs.runtime.effects.door import Door
 from handoffs.runtime.effects.settling import DEFAULT_TIMEOUT_S
 from handoffs.runtime.functions import FunctionTarget
@@ -145,8 +145,8 @@ class EffectTarget(FunctionTarget[T]):
         return call
 
     def begun(self, step: Step) -> None:
-        if step.parent and step.parent.target.is_model:
-            step.parent.tally.writes.append(step)
+        if model := guards.chooser_of(step):
+            model.tally.writes.append(step)
         if step.log and step.log.effect:
             step.run.effects.calls[step.log.effect.id] = self, step.call
 

@@ -124,9 +124,17 @@ def repeated_write(step: Step) -> str | None:
     return None
 
 
+def chooser_of(step: Step) -> Step | None:
+    """The step of the model that chose this write, if one did."""
+    caller = step.parent
+    if caller and caller.target.is_write and caller.target.name == step.target.name:
+        caller = caller.parent
+    return caller if caller and caller.target.is_model else None
+
+
 def twin_of(step: Step, id: str) -> Step | None:
     """The earlier call in a model's same reply that is still making this effect."""
-    for other in step.parent.tally.writes if step.parent else ():
+    for other in model.tally.writes if (model := chooser_of(step)) else ():
         if other.tick < step.tick and not other.closed and other.effect and other.effect.id == id:
             return other
     return None
@@ -154,9 +162,12 @@ def holds(step: Step, id: str) -> dict[str, str]:
 
 def _model_writes(step: Step) -> Iterator[Effect]:
     """What the calling model has written or is about to write, latest first."""
-    if step.parent and step.parent.target.is_model:
-        for other in reversed(step.parent.tally.writes):
-            listed = other.effect or (other.log and other.log.effect)
+    if model := chooser_of(step):
+        for other in reversed(model.tally.writes):
+            log = other.log
+            if log and other.target.is_write:  # replayed, so the step of its effect never began
+                log = next((each for each in log.children if each.effect), None)
+            listed = other.effect or (log and log.effect)
             if listed and other.tick < step.tick:
                 effect = step.run.effects.now[listed.id]
                 if effect.state != "compensated" and not (

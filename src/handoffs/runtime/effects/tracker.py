@@ -111,9 +111,9 @@ class RunEffects:
             ends.append(settling.settle() if patiently else settling.hand_to_person())
         await asyncio.gather(*ends)
 
-    def call_off(self, left_open: StepLog) -> None:
+    def call_off(self, children: Iterable[StepLog]) -> None:
         """Tell the effects of a canceled step, none of whose code is running, if we have them."""
-        for child in left_open.children:
+        for child in children:
             if child.effect:
                 for target in namesakes("effect", child.start.name).values():
                     cast("EffectTarget[Any]", target).call_off(self._run, child.effect.id)
