@@ -166,6 +166,22 @@ async def test_a_halt_below_reaches_the_one_inbox():
     assert (await team.run()).value == Work(report="counted", count=2)
 
 
+async def test_two_supervisors_share_one_state_without_tripping_each_other():
+    @hf.worker
+    async def below(state: hf.State, key: str, result: str) -> str:
+        await hf.supervise(state, lambda s: hf.Task(say, "made", into=key), lambda s: s[key])
+        return result
+
+    def plan(state):
+        return [
+            hf.Task(below, state, "code", "done", into="goal"),
+            hf.Task(below, state, "report", "1", into="count"),
+        ]
+
+    outcome = await Supervised(plan, lambda s: s.goal and s.count, max_rounds=1).run()
+    assert outcome.value == Work(goal="done", code="made", report="made", count=1)
+
+
 async def test_a_draft_from_good_facts_is_still_an_inference():
     def plan(state):
         if state.code is None:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import Stop
 from handoffs.core.secrets import Secrets
+from handoffs.runtime.state.state import State, snapshot
 from handoffs.runtime.targets import Call
 from handoffs.runtime.workers import Worker
 
@@ -26,7 +27,12 @@ class Prompted(Worker[T]):
     ) -> Call:
         if len(args) + ("prompt" in kwargs) > 1:
             raise UsageError(f"{self.name} takes one prompt. Give each other input a name.")
-        return Call(self.name, {"prompt": args[0], **kwargs} if args else kwargs, secrets)
+        inputs = {"prompt": args[0], **kwargs} if args else kwargs
+        # A model cannot read a shared state by attribute, so it is told the present value.
+        for name, given in inputs.items():
+            if isinstance(given, State):
+                inputs = inputs | {name: snapshot(given).read_all()}
+        return Call(self.name, inputs, secrets)
 
     def spread(self, item: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return ((), dict(item)) if isinstance(item, Mapping) else ((item,), {})

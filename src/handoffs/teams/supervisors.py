@@ -139,8 +139,10 @@ class Team:
             if not done:
                 return None
             if snapshot(self._state).version == now.version:  # or it judged a state that is gone
-                entries = [now.entry(key) for key in self._form.keys if key not in now.stale]
-                self._step.inferred = any(entry.inference for entry in entries)
+                self._step.inferred = any(
+                    self._shared.versions.revision(key, now.version).basis.inference
+                    for key in set(self._form.keys) - now.stale
+                )
                 return now.whole()
 
     async def _mark(self) -> Mark:

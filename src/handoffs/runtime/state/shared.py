@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import bisect
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from handoffs.runtime.runs import Run
     from handoffs.runtime.steps import Step
 
+_NO_BRANCH = "-"  # of a record that only names keys, and stands for no look
+
 
 def _end_of(seen: Seen) -> tuple[int, int]:
     return seen.progress, seen.last
@@ -37,6 +39,7 @@ class Reader:
     def __init__(self, recorded: list[Seen]) -> None:
         self._recorded = recorded
         self.place = (-1, 0)
+        self.unrecorded: Seen | None = None
         self.version = 0  # the last that it saw
         self.keys: dict[str, int] = {}  # read since its last write, each at which version
 
@@ -64,7 +67,7 @@ class Shared:
         self._reads: dict[str, dict[str, int]] = {}  # by step, with those of the steps below it
         self._readers: dict[tuple[str, str], Reader] = {}
         self._recorded: dict[tuple[str, str], list[Seen]] = {}
-        self._unrecorded: dict[Reader, tuple[Step, Seen]] = {}
+        self._unrecorded: list[tuple[Step, Seen, Reader | None]] = []
         self._evidence: dict[int, Evidence] = {}
         self._rested: set[tuple[str, int]] = set()
         for record in run.history.states.setdefault(id, []):
@@ -92,39 +95,39 @@ class Shared:
             self._readers[name] = Reader(self._recorded.get(name, []) if replays else [])
         return self._readers[name]
 
-    def look(self, branch: Branch) -> int:
-        """The version that this branch sees now."""
+    def look(self, branch: Branch) -> tuple[int, bool]:
+        """The version that this branch sees now, and whether that is a replay."""
         reader = self.reader(branch)
-        version = reader.advance(branch.progress)
+        version = recorded = reader.advance(branch.progress)
         if version is None:
             version = self.versions.latest
             self._record(branch, reader, version)
         reader.version = max(reader.version, version)
-        return version
+        return version, recorded is not None
 
     def _record(self, branch: Branch, reader: Reader, version: int) -> None:
         # One record for the reads of one turn of the loop. It is queued ahead of the task of any
         # step that they lead to, and so is on disk before that step is.
         progress, count = reader.place
-        if reader not in self._unrecorded:
-            self.run.loop.call_soon_threadsafe(self.flush)
+        seen = reader.unrecorded
+        if seen and (seen.progress, seen.version) == (progress, version):
+            seen.last = count
         else:
-            seen = self._unrecorded[reader][1]
-            if (seen.progress, seen.version) == (progress, version):
-                seen.last = count
-                return
-            self._unrecorded[Reader([])] = self._unrecorded.pop(reader)
-        seen = Seen(self.id, branch.step.id, version, progress, count, count, branch.path)
-        self._unrecorded[reader] = branch.step, seen
+            seen = Seen(self.id, branch.step.id, version, progress, count, count, branch.path)
+            reader.unrecorded = self._queue(branch.step, seen, reader)
 
-    def read(self, branch: Branch, keys: Iterable[str], version: int) -> None:
-        """The branch has been given these keys, by its last `look`."""
+    def _queue(self, step: Step, seen: Seen, reader: Reader | None = None) -> Seen:
+        if not self._unrecorded:
+            self.run.loop.call_soon_threadsafe(self.flush)
+        self._unrecorded.append((step, seen, reader))
+        return seen
+
+    def read(self, branch: Branch, keys: Iterable[str], version: int, replayed: bool) -> None:
+        """The branch has been given these keys, by a `look` at this version."""
         reader, step, keys = self.reader(branch), branch.step, list(keys)
         reader.keys |= dict.fromkeys(keys, version)
-        if reader in self._unrecorded:
-            seen = self._unrecorded[reader][1]
-            seen.keys += tuple(key for key in keys if key not in seen.keys)
-            self._note((each.id for each in step.lineage()), keys, version)
+        if not replayed:
+            self.count_as_read(step, keys, version, reader.unrecorded)
         for key in () if branch.aside else keys:
             written = self.versions.revision(key, version).version
             if (step.id, written) not in self._rested and self.evidence(written):
@@ -135,12 +138,14 @@ class Shared:
         for id in lineage:
             self._reads.setdefault(id, {}).update(dict.fromkeys(keys, version))
 
-    def missed(self, step: Step, keys: Iterable[str], version: int) -> None:
-        """A write that lost a conflict: its writer's work rests on a version that is gone."""
-        seen = Seen(self.id, step.id, version, 0, 0, 0, "conflict", tuple(keys))
-        self._note((each.id for each in step.lineage()), seen.keys, version)
-        step.announce()
-        self.run.append(seen)
+    def count_as_read(
+        self, step: Step, keys: Collection[str], version: int, seen: Seen | None = None
+    ) -> None:
+        """Make a step's result rest on these keys, in the record `seen` if that can take them."""
+        if seen is None or seen.version != version:
+            seen = self._queue(step, Seen(self.id, step.id, version, 0, 0, 0, _NO_BRANCH))
+        seen.keys += tuple(key for key in keys if key not in seen.keys)
+        self._note((each.id for each in step.lineage()), keys, version)
 
     def reads_of(self, step: str) -> dict[str, int]:
         """What a step and those below it have read, and not since replaced themselves."""
@@ -149,8 +154,10 @@ class Shared:
 
     def flush(self) -> None:
         with self.lock:
-            due, self._unrecorded = self._unrecorded, {}
-        for step, seen in due.values():
+            due, self._unrecorded = self._unrecorded, []
+            for reader in filter(None, (reader for _, _, reader in due)):
+                reader.unrecorded = None
+        for step, seen, _ in due:
             if not step.closed:
                 step.announce()
                 self.run.append(seen)

@@ -140,8 +140,8 @@ class State(Generic[M]):
         if shared is None or not shared.writes:
             return Snapshot(self, None, None, 0)
         with shared.lock:
-            version = shared.look(branch) if branch else shared.versions.latest
-        return Snapshot(self, shared, branch, version)
+            seen = shared.look(branch) if branch else (shared.versions.latest, False)
+        return Snapshot(self, shared, branch, *seen)
 
     # Writing
 
@@ -225,10 +225,16 @@ class Snapshot(Generic[M]):
     """One version of a state, as one reader sees it."""
 
     def __init__(
-        self, state: State[M], shared: Shared | None, branch: Branch | None, version: int
+        self,
+        state: State[M],
+        shared: Shared | None,
+        branch: Branch | None,
+        version: int,
+        replayed: bool = False,
     ) -> None:
         self._state, self._form = state, state._form
         self._shared, self._branch, self.version = shared, branch, version
+        self._replayed = replayed
         self.stale: frozenset[str] = frozenset()
         if shared:
             with shared.lock:
@@ -258,7 +264,7 @@ class Snapshot(Generic[M]):
     def _note(self, keys: Iterable[str]) -> None:
         if self._shared and self._branch:
             with self._shared.lock:
-                self._shared.read(self._branch, keys, self.version)
+                self._shared.read(self._branch, keys, self.version, self._replayed)
 
     def read(self, key: str) -> Any:
         if key in self._hidden:

@@ -96,7 +96,8 @@ class Write:
         form = self.form
         if unmerged := {key: self.expected[key] for key in keys if key not in form.merges}:
             assert step.parent
-            self.shared.missed(step.parent, unmerged, min(unmerged.values()))
+            # So that a worker which ignores the refusal cannot pass for having written.
+            self.shared.count_as_read(step.parent, unmerged, min(unmerged.values()))
             message = (
                 f"{self.by} wrote over {self.shared.outdated(unmerged)}. Nothing was changed. "
                 "Read again and redo it, or give the state a `merge=`."
