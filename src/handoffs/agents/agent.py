@@ -202,7 +202,9 @@ class Agent(Prompted[T]):
         while talk.turn < self.max_turns:
             if handles.held:
                 talk.count_schemas(self._schema_bytes + _bytes_of(OPEN.definition))
-            reply = await talk.reply(self._parameters(step, constrained, bool(handles.held)))
+            reply = await talk.reply(
+                self._parameters(step, constrained, bool(handles.held), not talk.turn)
+            )
             was_constrained, constrained = constrained, only_answers
             has_turns = talk.turn < self.max_turns
             answer = _answer_in(reply)
@@ -229,9 +231,13 @@ class Agent(Prompted[T]):
             _send_back(talk, reply, judged)
         raise self.out_of_turns()
 
-    def _parameters(self, step: Step, constrained: bool, can_open: bool) -> ModelRequestParameters:
+    def _parameters(
+        self, step: Step, constrained: bool, can_open: bool, is_first: bool
+    ) -> ModelRequestParameters:
         """A small model that sees the answer's form before any reading invents the data."""
         tools = [*self._definitions, OPEN.definition] if can_open else self._definitions
+        if is_first and self.tools:  # it has tried nothing yet, so it has no problem to report
+            tools = [each for each in tools if each is not REPORT.definition]
         parameters = ModelRequestParameters(function_tools=tools)
         if not self._form.is_text and not self._lacks_evidence(step):
             # Not every provider takes tools and a native schema in one request.

@@ -183,7 +183,8 @@ class Host:
         self.lines: dict[str, SharedLine] = {}  # in front of named gates
         self.default_gates: dict[object, Gate] = {}
         self.effect_names: dict[str, str] = {}
-        self._beyond_us: set[str] = set()  # runs that this program cannot continue
+        self._with_secrets: dict[str, Entry] = {}  # inputs that the ledger cannot give back
+        self.beyond_us: dict[str, BaseException] = {}  # runs that this program cannot continue
         self._stragglers: set[asyncio.Task[Any]] = set()
         self._errands: set[asyncio.Task[None]] = set()
         self._poll_s = min(POLL_S, lease_s / 4)
@@ -211,20 +212,26 @@ class Host:
 
     def drive(self, id: str, entry: Entry, seen: RunRow | None = None) -> Driver:
         self.drivers[id] = driver = Driver(self, id, entry, seen)
-        driver.task.add_done_callback(lambda task: self._driven(id, seen, task))
+        driver.task.add_done_callback(lambda _: self._driven(id, seen, driver))
+        self.beyond_us.pop(id, None)
         return driver
 
-    def _driven(self, id: str, seen: RunRow | None, task: asyncio.Task[Any]) -> None:
+    def _driven(self, id: str, seen: RunRow | None, driver: Driver) -> None:
+        task, call = driver.task, driver.entry.call
         error = None if task.cancelled() else task.exception()
-        if error and seen and id not in self._beyond_us:
+        if driver.run and call and call.payload and call.payload.withheld:
+            self._with_secrets[id] = driver.entry
+            if (outcome := driver.run.root.outcome) is not None and outcome.status != "unknown":
+                del self._with_secrets[id]
+        if error and seen:
             log.warning("Run %r cannot go on: %r", id, str(error))
         if error and seen and not isinstance(error, LedgerError):
-            self._beyond_us.add(id)
+            self.beyond_us[id] = error
 
     async def adopt(self, row: RunRow, entry: Entry | None = None) -> Driver | None:
         """Drive a run that needs an owner, if we have its flow."""
-        if entry is None and row.flow in self.flows and row.id not in self._beyond_us:
-            entry = Entry(self.flows[row.flow], self.secrets())
+        if entry is None and row.flow in self.flows and row.id not in self.beyond_us:
+            entry = self._with_secrets.get(row.id) or Entry(self.flows[row.flow], self.secrets())
         if entry and row.status in ACTIVE and await self.is_free(row):
             return self.drivers.get(row.id) or self.drive(row.id, entry, row)
         return None

@@ -230,6 +230,8 @@ class Runtime:
                     return self._recorded(row, history, entry)
                 driver = None
             elif (driver := await host.adopt(row, entry)) is None:
+                if id in host.beyond_us and await host.is_free(row):
+                    raise host.beyond_us[id]
                 await asyncio.sleep(POLL_S / 4)
 
     def _recorded(self, row: RunRow, history: History, entry: Entry | None) -> Outcome[Any]:
