@@ -5,7 +5,7 @@ VENV ?= .venv
 BENCH_VENV ?= .venv-bench
 BIN = $(VENV)/bin
 
-.PHONY: demo test simulate lint bench crashes real-model
+.PHONY: demo test simulate lint bench adapters crashes real-model
 
 demo: $(VENV)/.has-core
 	@$(BIN)/python examples/demo.py
@@ -25,6 +25,9 @@ lint: $(VENV)/.has-dev
 bench: $(BENCH_VENV)/.has-peers
 	$(BENCH_VENV)/bin/python -m benchmarks.timing $(ARGS)
 
+adapters: $(VENV)/.has-dev
+	$(BIN)/python -m benchmarks.adapters $(ARGS)
+
 # make real-model ARGS='--base-url http://127.0.0.1:8080/v1 --model NAME'
 real-model: $(VENV)/.has-dev
 	$(BIN)/python -m benchmarks.real_model $(ARGS)
@@ -36,7 +39,7 @@ $(VENV)/.has-core: pyproject.toml constraints.txt
 	$(call install,-e .,handoffs)
 
 $(VENV)/.has-dev: pyproject.toml constraints.txt
-	$(call install,-e '.[dev]',handoffs xdist ruff mypy importlinter pydantic_ai)
+	$(call install,-e '.[dev]',handoffs xdist ruff mypy importlinter pydantic_ai langchain_openai agents)
 
 $(BENCH_VENV)/.has-peers: pyproject.toml constraints.txt benchmarks/timing/requirements.txt
 	$(call install,-e . -r benchmarks/timing/requirements.txt,handoffs langgraph dbos)

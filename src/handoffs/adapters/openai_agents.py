@@ -13,7 +13,7 @@ import inspect
 import json
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeGuard, TypeVar, Unpack
 
 import agents
 import openai
@@ -204,7 +204,7 @@ async def _stream(
 # Tools
 
 
-def _is_function(tool: Any) -> bool:
+def _is_function(tool: Any) -> TypeGuard[FunctionTool]:
     """If not, its provider runs it. Raises `UsageError` for one that cannot be guarded."""
     if isinstance(tool, _LOCAL_TOOLS) or (isinstance(tool, agents.ShellTool) and tool.executor):
         raise UsageError(

@@ -97,7 +97,7 @@ async def test_the_runs_deps_are_the_context_and_a_command_is_replayed(
     framework, provider, tmp_path
 ):
     @tool
-    def shop(runtime: ToolRuntime) -> Command:
+    def shop(runtime: ToolRuntime[dict]) -> Command:
         """The shop."""
         said = ToolMessage(runtime.context["shop"], tool_call_id=runtime.tool_call_id)
         return Command(update={"messages": [said]})

@@ -1,0 +1,121 @@
+"""Time wrapped agents against bare ones, and `hf.Agent` against the OpenAI Agents SDK.
+
+    python -m benchmarks.adapters [overhead | throughput]
+
+Models are scripted. Ours write a SQLite ledger with full sync, and the bare agents write nothing.
+CPU time is that of the whole process, the ledger's thread included. Figures are medians of
+rounds, within which the rivals take turns.
+"""
+
+import argparse
+import asyncio
+import functools
+import gc
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import handoffs as hf
+from benchmarks.adapters import scripted
+from benchmarks.adapters.scripted import ANSWER, PROMPT, Job
+
+CALLS = 9
+# From the first to the second only tool calls are added, and to the third only model calls.
+JOBS = (Job(1, 1), Job(1, CALLS), Job(CALLS, 1))
+
+
+async def timed(run, runs: int, at_once: int) -> tuple[float, float]:
+    """Seconds of CPU and of the clock, for each run."""
+
+    async def lane():
+        for _ in range(runs // at_once):
+            assert await run() == ANSWER
+
+    gc.collect()
+    cpu, wall = time.process_time(), time.perf_counter()
+    await asyncio.gather(*(lane() for _ in range(at_once)))
+    return (time.process_time() - cpu) / runs, (time.perf_counter() - wall) / runs
+
+
+async def in_rounds(rivals: dict, rounds: int, runs: int, at_once: int) -> dict:
+    for run in rivals.values():
+        await timed(run, 2, 1)
+    gc.freeze()  # or collections would mostly time the three frameworks' modules
+    found = {name: [] for name in rivals}
+    for _ in range(rounds):
+        for name, run in rivals.items():
+            found[name].append(await timed(run, runs, at_once))
+    return {
+        name: tuple(map(statistics.median, zip(*times, strict=True)))
+        for name, times in found.items()
+    }
+
+
+async def overhead(durably, given) -> None:
+    print(f"\nCPU added by wrapping, in ms, with {given.at_once} runs at once")
+    print(f"{'':<16}{'model call':>12}{'read':>8}{'write':>8}{'bare job':>10}")
+    for framework in (scripted.PydanticAI, scripted.LangChain, scripted.OpenAIAgents):
+        rivals = {}
+        for job in JOBS:
+            agent = framework.agent(job)
+            rivals["bare", job] = functools.partial(framework.run, agent)
+            rivals["read", job] = durably(framework.wrap(agent, reads=["stock"]))
+            if job.turns == 1:
+                rivals["write", job] = durably(framework.wrap(agent))
+        times = await in_rounds(rivals, given.rounds, max(given.at_once, 10), given.at_once)
+        added = {
+            (kind, job): (cpu - times["bare", job][0]) * 1000 / (CALLS - 1)
+            for (kind, job), (cpu, _) in times.items()
+        }
+        small, wide, long = JOBS
+        print(
+            f"{framework.name:<16}{added['read', long] - added['read', wide]:>12.2f}"
+            f"{added['read', wide] - added['read', small]:>8.2f}"
+            f"{added['write', wide] - added['write', small]:>8.2f}"
+            f"{times['bare', small][0] * 1000:>10.2f}",
+            flush=True,
+        )
+
+
+async def throughput(durably, given) -> None:
+    job, peer = Job(1, 1), scripted.OpenAIAgents
+    rivals = {
+        "hf.Agent": durably(scripted.ours(job)),
+        peer.name: functools.partial(peer.run, peer.agent(job)),
+    }
+    times = await in_rounds(rivals, given.rounds, 300, 100)
+    print("\nRuns of one tool call and a typed answer, 100 at once")
+    print(f"{'':<16}{'per CPU second':>16}{'per second':>12}")
+    for name, (cpu, wall) in times.items():
+        print(f"{name:<16}{1 / cpu:>16.0f}{1 / wall:>12.0f}")
+    by_cpu, by_wall = (theirs / mine for mine, theirs in zip(*times.values(), strict=True))
+    print(f"{'ratio':<16}{by_cpu:>16.2f}{by_wall:>12.2f}")
+
+
+async def main(given: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory(dir=given.folder) as folder:
+        async with hf.Runtime(Path(folder) / "ledger.db") as runtime:
+
+            def durably(worker):
+                async def run():
+                    return (await runtime.outcome(await runtime.start(worker, PROMPT))).value
+
+                return run
+
+            for measure in (overhead, throughput):
+                if given.what in (None, measure.__name__):
+                    await measure(durably, given)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.adapters",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("what", nargs="?", choices=["overhead", "throughput"])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--at-once", type=int, default=20, help="runs, when timing the overhead")
+    parser.add_argument("--folder", help="where the ledger goes; it should be on a real disk")
+    asyncio.run(main(parser.parse_args()))
