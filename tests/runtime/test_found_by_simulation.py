@@ -484,3 +484,55 @@ async def test_a_worker_that_outlives_its_step_does_not_read_another_runs_state(
             await runtime.outcome(await runtime.start(flow, customer))
         other_wrote.set()
         assert await until(lambda: seen) == ["ann"]
+
+
+async def test_a_run_that_gave_up_on_another_runs_refused_write_can_still_be_read():
+    @hf.effect(key=lambda: "the one", approval=True)
+    async def write():
+        raise hf.NotApplied("no")
+
+    @hf.flow
+    async def flow():
+        return (await hf.handoff(write)).reason.code
+
+    async with hf.Runtime() as runtime:
+        for id in ("refused", "denied"):
+            await runtime.outcome(await runtime.start(flow, id=id))
+        refused, denied = await runtime.inbox()
+        await runtime.approve(refused.id)
+        assert (await runtime.outcome("refused")).value == "not_applied"
+        await runtime.deny(denied.id)
+        assert (await runtime.outcome("denied")).value == "denied"
+
+    assert (await hf.run(flow, id="denied")).value == "denied"
+
+
+async def test_a_resumed_write_that_is_canceled_before_it_works_still_guards_the_retry():
+    writes, give_up = [], False
+
+    @hf.effect
+    async def write():
+        writes.append(1)
+        raise ConnectionError("the reply was lost")
+
+    @hf.flow
+    async def job():
+        writing = asyncio.create_task(write())
+        if give_up:
+            await asyncio.sleep(0)  # the step has begun, and its task has not
+            raise ConnectionError
+        await writing
+
+    @hf.flow
+    async def flow():
+        nonlocal give_up
+        first = await hf.handoff(job)
+        if give_up:
+            give_up = False
+            return first.status, (await hf.handoff(job)).status
+        return first
+
+    assert (await hf.run(flow, id="r")).status == "unknown"
+    give_up = True
+    await hf.run(flow, id="r")
+    assert writes == [1]

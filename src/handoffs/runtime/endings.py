@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
-
 from handoffs.core.effects import Effect
 from handoffs.core.facts import Evidence
 from handoffs.core.outcomes import Cause, Outcome, cause, decide
 from handoffs.ledger.history import outcome_from
 from handoffs.ledger.location import working_directory
-from handoffs.ledger.records import Ended, Moved, Start
+from handoffs.ledger.records import Ended, Start
 from handoffs.runtime.results import Verdict
 
 if TYPE_CHECKING:
@@ -81,9 +79,7 @@ def _effects(step: Step) -> tuple[Effect, ...]:
         tally.add_unreached(log)
     if step.effect:
         tally.effects[step.effect.id] = step.effect
-        if step.run.effects.now[step.effect.id].version == 0:  # it never reached the door
-            step.announce()
-            step.run.append(Moved(step.id, replace(step.effect, state="proposed", version=0)))
+        step.run.effects.note_if_unsent(step)
     return tuple(map(step.run.effects.present, tally.effects.values())) if tally.effects else ()
 
 

@@ -16,7 +16,9 @@ from typing import (
     overload,
 )
 
-from handoffs.core.effects import APPLIED, Effect
+import msgspec
+
+from handoffs.core.effects import APPLIED, UNWRITTEN, Effect
 from handoffs.core.errors import Unrecordable, UsageError
 from handoffs.core.facts import Evidence, Fact
 from handoffs.core.outcomes import Stop
@@ -148,7 +150,11 @@ class EffectTarget(FunctionTarget[T]):
         if model := guards.chooser_of(step):
             model.tally.writes.append(step)
         if step.log and step.log.effect:
-            step.run.effects.calls[step.log.effect.id] = self, step.call
+            # At once: if it ends before it gets to the door, its outcome must still list the write.
+            step.effect = effect = step.log.effect
+            step.run.effects.calls[effect.id] = self, step.call
+            if (effect.run, effect.step) != (step.run.id, step.id):
+                step.effect = msgspec.structs.replace(effect, reused=effect.state not in UNWRITTEN)
 
     async def perform(self, step: Step) -> Verdict:
         first = step.run.host.effect_names.setdefault(self.name, self.defined)

@@ -96,6 +96,7 @@ class Sending:
                     run.effects.now[effect.id] = before
                 return
             run.effects.learn(effect)
+            run.effects.recorded.add(effect.id)
             for record in records[1:]:
                 run.history.apply(record)
             await self._record(*await self._call())

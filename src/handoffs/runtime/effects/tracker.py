@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 
-from handoffs.core.effects import IN_DOUBT, Effect, Event
+from handoffs.core.effects import IN_DOUBT, Effect, EffectState, Event
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import Cause, cause
 from handoffs.ledger.records import Moved
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from handoffs.ledger.history import StepLog
     from handoffs.runtime.effects.declaring import EffectTarget
     from handoffs.runtime.runs import Run
+    from handoffs.runtime.steps import Step
     from handoffs.runtime.targets import Call, Target
 
 _CAUSES_KEPT = 20
@@ -33,6 +34,7 @@ class RunEffects:
         self._run = run
         self.now = run.history.effects
         self.learn = run.history.learn
+        self.recorded = set(self.now)  # those that this run's records speak of
         self.handed_over: set[str] = set()  # to a person, by this execution
         self.steps = run.history.effect_steps  # for each effect, the last step here to want it
         self.calls: dict[str, tuple[Target[Any], Call]] = {}  # by effect, to read back or undo
@@ -42,7 +44,18 @@ class RunEffects:
         """Record that a step stands for this effect, and its state."""
         self.learn(effect)
         self.steps[effect.id] = step
+        self.recorded.add(effect.id)
         self._run.append(Moved(step, effect))
+
+    def note_if_unsent(self, step: Step) -> None:
+        """An outcome may list only what has a record, even an effect that never passed the door."""
+        assert step.effect
+        if step.effect.id not in self.recorded:
+            effect = self.now[step.effect.id]
+            state: EffectState = "not_applied" if effect.version else "proposed"
+            step.announce()
+            self.recorded.add(effect.id)
+            self._run.append(Moved(step.id, msgspec.structs.replace(effect, state=state)))
 
     def present(self, listed: Effect) -> Effect:
         """An effect from an outcome, in the state that it has now."""

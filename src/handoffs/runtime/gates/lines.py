@@ -146,7 +146,7 @@ class SharedLine(Line):
 
     def changed(self) -> None:
         self._news.set()
-        if self.task is None:
+        if self.task is None and self._host.loop.is_running():
             self.task = detached(self._keep_up())
 
     async def _keep_up(self) -> None:
