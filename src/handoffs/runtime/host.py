@@ -12,10 +12,9 @@ import msgspec
 
 from handoffs.core.errors import HandoffsError, LedgerError, Unrecordable, UsageError
 from handoffs.core.outcomes import Outcome
-from handoffs.core.payloads import Payload
+from handoffs.core.payloads import Payload, canonical
 from handoffs.core.secrets import Secrets
 from handoffs.core.unpacking import Reader
-from handoffs.core.values import equal
 from handoffs.ledger.history import History
 from handoffs.ledger.ledger import Ledger, add_record
 from handoffs.ledger.records import ROOT, Opened, Reopened
@@ -55,7 +54,8 @@ class Entry(msgspec.Struct):
         """Whether its input is not the run's, which only a run that can still go on allows."""
         if self.target and self.target.name != row.flow:
             raise UsageError(f"Run {row.id!r} is of the flow {row.flow}. Choose another id.")
-        differs = bool(self.call and recorded and not equal(self.call.plain, recorded.plain()))
+        given = self.call and recorded and (self.call.plain, recorded.plain())
+        differs = bool(given and canonical(given[0]) != canonical(given[1]))
         if differs and not allowed:
             raise UsageError(
                 f"Run {row.id!r} is {row.status} with other arguments. Choose another id, or see "
