@@ -46,15 +46,12 @@ async def in_rounds(rivals: dict, rounds: int, runs: int, at_once: int) -> dict:
     for _ in range(rounds):
         for name, run in rivals.items():
             found[name].append(await timed(run, runs, at_once))
-    return {
-        name: tuple(map(statistics.median, zip(*times, strict=True)))
-        for name, times in found.items()
-    }
+    return found
 
 
 async def overhead(durably, given) -> None:
     print(f"\nCPU added by wrapping, in ms, with {given.at_once} runs at once")
-    print(f"{'':<16}{'model call':>12}{'read':>8}{'write':>8}{'bare job':>10}")
+    print(f"{'':<16}{'model call':<22}{'read':<22}{'write':<22}")
     for framework in (scripted.PydanticAI, scripted.LangChain, scripted.OpenAIAgents):
         rivals = {}
         for job in JOBS:
@@ -63,19 +60,21 @@ async def overhead(durably, given) -> None:
             rivals["read", job] = durably(framework.wrap(agent, reads=["stock"]))
             if job.turns == 1:
                 rivals["write", job] = durably(framework.wrap(agent))
-        times = await in_rounds(rivals, given.rounds, max(given.at_once, 10), given.at_once)
-        added = {
-            (kind, job): (cpu - times["bare", job][0]) * 1000 / (CALLS - 1)
-            for (kind, job), (cpu, _) in times.items()
-        }
+        times = await in_rounds(rivals, given.rounds, given.at_once, given.at_once)
         small, wide, long = JOBS
-        print(
-            f"{framework.name:<16}{added['read', long] - added['read', wide]:>12.2f}"
-            f"{added['read', wide] - added['read', small]:>8.2f}"
-            f"{added['write', wide] - added['write', small]:>8.2f}"
-            f"{times['bare', small][0] * 1000:>10.2f}",
-            flush=True,
-        )
+        cases = ("read", long, wide), ("read", wide, small), ("write", wide, small)
+        print(f"{framework.name:<16}" + "".join(added(times, *each) for each in cases), flush=True)
+
+
+def added(times: dict, kind: str, more: Job, fewer: Job) -> str:
+    """What each further call costs a wrapped agent beyond a bare one: the median, and quartiles."""
+    rows = times[kind, more], times["bare", more], times[kind, fewer], times["bare", fewer]
+    each_ms = [
+        (a - b - (c - d)) * 1000 / (CALLS - 1)
+        for (a, _), (b, _), (c, _), (d, _) in zip(*rows, strict=True)
+    ]
+    low, middle, high = statistics.quantiles(each_ms)
+    return f"{middle:.2f} ({low:.2f} to {high:.2f})".ljust(22)
 
 
 async def throughput(durably, given) -> None:
@@ -84,7 +83,10 @@ async def throughput(durably, given) -> None:
         "hf.Agent": durably(scripted.ours(job)),
         peer.name: functools.partial(peer.run, peer.agent(job)),
     }
-    times = await in_rounds(rivals, given.rounds, 300, 100)
+    times = {
+        name: [statistics.median(each) for each in zip(*rounds, strict=True)]
+        for name, rounds in (await in_rounds(rivals, given.rounds, 200, 100)).items()
+    }
     print("\nRuns of one tool call and a typed answer, 100 at once")
     print(f"{'':<16}{'per CPU second':>16}{'per second':>12}")
     for name, (cpu, wall) in times.items():
@@ -115,7 +117,7 @@ if __name__ == "__main__":
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("what", nargs="?", choices=["overhead", "throughput"])
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--at-once", type=int, default=20, help="runs, when timing the overhead")
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--at-once", type=int, default=10, help="runs, when timing the overhead")
     parser.add_argument("--folder", help="where the ledger goes; it should be on a real disk")
     asyncio.run(main(parser.parse_args()))

@@ -167,15 +167,17 @@ async def _response(guard: Guard, model: Model, /, **given: Any) -> ModelRespons
     name = ModelName(str(getattr(model, "model", type(model).__name__)), "openai", url)
     is_retrying = settings.retry or getattr(client, "max_retries", 0) != openai.DEFAULT_MAX_RETRIES
 
+    live: list[ModelResponse] = []
+
     async def send(max_tokens: int | None) -> Reply:
         if max_tokens != settings.max_tokens:
             given["model_settings"] = dataclasses.replace(settings, max_tokens=max_tokens)
         with contextlib.nullcontext() if is_retrying else provider_managed_retries_disabled(True):
             response = await model.get_response(**given)
+        live.append(response)
         used = response.usage
-        record = _responses().dump_python(response, mode="json", exclude_unset=True, warnings=False)
         cached = used.input_tokens_details.cached_tokens
-        return Reply(record, used.input_tokens, cached, used.output_tokens)
+        return Reply(_recordable(response), used.input_tokens, cached, used.output_tokens)
 
     request = Request([items] if isinstance(items, str) else items, setting, None)
     key = getattr(client, "api_key", None)
@@ -184,6 +186,17 @@ async def _response(guard: Guard, model: Model, /, **given: Any) -> ModelRespons
     except NotCompleted as failure:
         vars(failure).update(status_code=status_of(failure))
         raise
+    return live[0] if live else _restored(record)
+
+
+def _recordable(response: ModelResponse) -> dict[str, Any]:
+    record = _responses().dump_python(response, mode="json", exclude={"output"}, exclude_none=True)
+    items = [each.to_dict(mode="json", warnings=False) for each in response.output]
+    return {"response_id": None, **record, "output": items}
+
+
+def _restored(record: dict[str, Any]) -> ModelResponse:
+    # Unvalidated, as the client builds them: providers send more kinds than it has types for.
     output = [construct_type(type_=ResponseOutputItem, value=it) for it in record["output"]]
     response = _responses().validate_python(record | {"output": []})
     response.output = output  # type: ignore[assignment]

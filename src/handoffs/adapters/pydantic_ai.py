@@ -14,11 +14,18 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, Unpack, cast
 
 import pydantic_ai
-from pydantic_ai import Agent, DeferredToolRequests, RunContext, UsageLimits, exceptions
+from pydantic_ai import (
+    Agent,
+    DeferredToolRequests,
+    RunContext,
+    UsageLimits,
+    _agent_graph,
+    exceptions,
+)
 from pydantic_ai._function_schema import FunctionSchema
 from pydantic_ai._output import types_from_output_spec
 from pydantic_ai.agent import AbstractAgent
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelMessage, ModelResponse, SystemPromptPart
 from pydantic_ai.models import CompletedStreamedResponse, Model, ModelRequestParameters
 from pydantic_ai.models.wrapper import WrapperModel
@@ -94,24 +101,36 @@ def _tool(name: str, schema: FunctionSchema) -> Tool:
     return Tool(name, schema.function, tuple(injected), answers=_ANSWERS)
 
 
-@hook(Agent, "iter")
-def _iter(guard: Guard, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    kwargs["capabilities"] = [*(kwargs.get("capabilities") or ()), _Guarded(guard)]
+# A capability could do the work of these hooks, but a run pays for one at each of its nodes.
+
+
+@hook(Agent, "_get_toolset")
+def _toolset(guard: Guard, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if capability := kwargs.get("run_capability"):  # or else no run is asking
+        kwargs["run_capability"] = _AboveTheGuard(capability, guard)
     return original(*args, **kwargs)
 
 
-class _Guarded(AbstractCapability[Any]):
-    def __init__(self, guard: Guard) -> None:
-        self._guard = guard
+def _ask(guard: Guard, original: Callable[..., Any], model: Model, **kwargs: Any) -> Any:
+    return original(_GuardedModel(model, guard), **kwargs)
 
-    def get_ordering(self) -> CapabilityOrdering:
-        return CapabilityOrdering(position="innermost")
 
-    def get_wrapper_model(self, model: Model) -> Model:
-        return _GuardedModel(model, self._guard)
+hook(_agent_graph, "model_request")(_ask)
+hook(_agent_graph, "model_request_stream")(_ask)
+
+
+class _AboveTheGuard:
+    """A run's capability, whose own wrappers, such as tool search, must not count as writes."""
+
+    def __init__(self, capability: AbstractCapability[Any], guard: Guard) -> None:
+        self._capability, self._guard = capability, guard
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._capability, name)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
-        return _GuardedToolset(toolset, self._guard)
+        guarded = _GuardedToolset(toolset, self._guard)
+        return self._capability.get_wrapper_toolset(guarded) or guarded
 
 
 class _GuardedModel(WrapperModel):
@@ -170,7 +189,7 @@ class _GuardedModel(WrapperModel):
 def _request(messages: list[ModelMessage], shown: ModelRequestParameters, model: Model) -> Request:
     parts = [part for message in messages for part in message.parts]
     said = [
-        [part.part_kind, *(getattr(part, name, None) for name in ("tool_name", "args", "content"))]
+        [part.part_kind, *map(vars(part).get, ("tool_name", "args", "content"))]
         for part in parts
         if not isinstance(part, SystemPromptPart)
     ]

@@ -4,6 +4,7 @@ import pydantic_ai
 import pytest
 from pydantic_ai import Agent, ModelRetry, RunContext, Tool
 from pydantic_ai.capabilities import ModelFallback, NativeTool
+from pydantic_ai.models.test import TestModel
 from pydantic_ai.native_tools import WebSearchTool
 from pydantic_ai.toolsets import ExternalToolset, FunctionToolset
 
@@ -96,7 +97,7 @@ async def test_the_agents_own_fallback_is_followed_again_on_resume(provider, tmp
 
 
 async def test_a_nested_agent_that_streams_is_recorded():
-    child = Agent(ScriptedModel("Dear customer,"))
+    child = Agent(TestModel(custom_output_text="Dear customer,"))
 
     async def draft() -> str:
         async with child.run_stream("Draft.") as stream:
