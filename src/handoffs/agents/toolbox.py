@@ -13,7 +13,7 @@ from handoffs.agents.answers import ANSWER_TOOL
 from handoffs.agents.circles import Circles
 from handoffs.agents.handles import OPEN, Handles
 from handoffs.agents.tools import TargetTool, Tool, json_of
-from handoffs.core.errors import Unrecordable
+from handoffs.core.errors import Unrecordable, WrongArguments
 from handoffs.core.outcomes import cause
 from handoffs.runtime.calls import settle
 from handoffs.runtime.durable import ask
@@ -87,7 +87,7 @@ class Toolbox:
             if not isinstance(tool, TargetTool):
                 return arguments
             bound = tool.target.bind(*tool.split(arguments), run.secrets, run.deps)
-        except (ValidationError, Unrecordable) as error:
+        except (ValidationError, Unrecordable, WrongArguments) as error:
             return tell_wrong_arguments(error, run.secrets)
         bound.outcomes += facts
         return Step.under(self._step.branch, tool.target, bound)

@@ -66,6 +66,10 @@ class TargetTool(Tool):
             super().__init__(target.name, getattr(target, "description", None), types)
             return
         signature = target.signature
+        if schema := getattr(target, "input_schema", None):  # `bind` checks calls against it
+            super().__init__(target.name, inspect.getdoc(target.function), {}, takes_any=True)
+            self.definition.parameters_json_schema = schema
+            return
         bound = list(inspect.signature(target.function).parameters)[: len(target.self_)]
         kinds = {name: it.kind for name, it in signature.parameters.items() if name not in bound}
         offered = {

@@ -13,5 +13,9 @@ class Unrecordable(UsageError):
     """A value cannot be stored as JSON and read back the same."""
 
 
+class WrongArguments(UsageError):
+    """A call does not fit its tool's JSON schema. A model is told, and may correct it."""
+
+
 class LedgerError(HandoffsError):
     """The ledger cannot be opened, read or written. What it already holds is intact."""

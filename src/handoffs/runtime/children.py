@@ -58,6 +58,7 @@ class Child(asyncio.SubprocessProtocol):
         self._grace_s = GRACE_S
         self._must_end, self._exited = asyncio.Event(), asyncio.Event()
         self._silent, self._gone = asyncio.Event(), asyncio.Event()
+        self.stdout_closed = asyncio.Event()
 
     @classmethod
     async def start(
@@ -136,7 +137,10 @@ class Child(asyncio.SubprocessProtocol):
         tree = {self._mark: self.pid}
         try:
             await self._must_end.wait()
-            await asyncio.to_thread(_end_trees, tree, self._grace_s)
+            try:
+                await asyncio.to_thread(_end_trees, tree, self._grace_s)
+            except RuntimeError:  # the program is exiting, and can start no thread
+                _end_trees(tree, self._grace_s)
             with contextlib.suppress(TimeoutError):  # a process that escaped may hold the pipes
                 async with asyncio.timeout(_PIPES_S):
                     await self._silent.wait()
@@ -163,6 +167,10 @@ class Child(asyncio.SubprocessProtocol):
         self._stderr = (self._stderr + data)[-_STDERR_BYTES:]
         if self._on_stderr:
             self._on_stderr(data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            self.stdout_closed.set()
 
     def process_exited(self) -> None:
         self.exit_code = self._transport.get_returncode()
