@@ -47,6 +47,7 @@ class Child(asyncio.SubprocessProtocol):
     """One running command. When its first process exits, the rest of its tree is ended too."""
 
     pid: int
+    _keeper: asyncio.Task[None]
     exit_code: int | None = None  # minus the signal's number, if one killed it
 
     def __init__(

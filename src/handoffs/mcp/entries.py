@@ -1,0 +1,111 @@
+"""The entries of an `mcpServers` configuration: how to start each server."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from handoffs.core.errors import UsageError
+
+# A server gets these and its entry's `env`, and so never our other credentials.
+_INHERITED = re.compile(
+    r"HOME|LOGNAME|PATH|SHELL|TERM|USER|LANG|LC_\w+|TZ|TMPDIR"
+    r"|(LOCAL)?APPDATA|COMSPEC|HOME(DRIVE|PATH)|PATHEXT|PROCESSOR_ARCHITECTURE|PROGRAMDATA"
+    r"|PROGRAMFILES(\(X86\))?|SYSTEM(DRIVE|ROOT)|TEMP|USER(NAME|PROFILE)|WINDIR"
+)
+_CREDENTIAL = re.compile(
+    r"(?:key|token|secret|password|passwd|credentials?|auth|(?:^|_)(?:pat|pass))$", re.IGNORECASE
+)
+_SHORTEST_CREDENTIAL = 6
+_VARIABLE = re.compile(r"\$\{(?:env:)?([^}:]+(?::[^}-][^}]*)?)(?::-([^}]*))?\}")
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """Two are equal when they start the same server."""
+
+    command: str
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str = ""
+
+    def __repr__(self) -> str:  # arguments and variables may hold credentials
+        return f"<entry {self.command}>"
+
+    @classmethod
+    def of(cls, name: str, given: Any, file: Path | None = None) -> Self:
+        """In a `file`, variables are filled in and `cwd` starts from its folder."""
+        what = f"The entry of the MCP server {name}"
+        if not isinstance(given, Mapping) or not given.get("command"):
+            remote = isinstance(given, Mapping) and "url" in given
+            raise UsageError(
+                f"{what} has no `command`. "
+                + ("Only stdio servers can be tools: leave it out." if remote else "Add one.")
+            )
+        args, env = given.get("args") or (), given.get("env") or {}
+        if not isinstance(args, list | tuple) or not isinstance(env, Mapping):
+            raise UsageError(f"{what} is malformed. Give `args` as a list and `env` as a mapping.")
+
+        def text(value: Any) -> str:
+            if isinstance(value, bool):
+                return str(value).lower()
+            if hasattr(value, "get_secret_value"):
+                value = value.get_secret_value()
+            if not isinstance(value, str | int | float | os.PathLike) or "\0" in str(value):
+                raise UsageError(f"{what} holds a {type(value).__name__} that is not plain text.")
+            return _filled(str(value), what) if file else str(value)
+
+        folder = Path(text(given.get("cwd") or ".")).expanduser()
+        return cls(
+            os.path.expanduser(text(given["command"])),
+            tuple(map(text, args)),
+            {str(key): text(value) for key, value in env.items()},
+            os.path.abspath(file.parent / folder if file and given.get("cwd") else folder),
+        )
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {key: it for key, it in os.environ.items() if _INHERITED.fullmatch(key)} | self.env
+
+    @property
+    def credentials(self) -> list[str]:
+        found = (value for key, value in self.env.items() if _CREDENTIAL.search(key))
+        return [each for each in found if len(each) >= _SHORTEST_CREDENTIAL]
+
+    def masked(self, text: str) -> str:
+        for credential in self.credentials:
+            text = text.replace(credential, "<secret>")
+        return text
+
+
+def _filled(text: str, what: str) -> str:
+    def value(found: re.Match[str]) -> str:
+        name, default = found.groups()
+        if name not in os.environ and default is None:
+            raise UsageError(f"{what} uses {found[0]}, which is not set. Set it, or write it out.")
+        return os.environ.get(name) or default or ""
+
+    return _VARIABLE.sub(value, text)
+
+
+def listed(config: Mapping[str, Any] | Path) -> dict[str, Any]:
+    """The entries that are not disabled, by name and not yet checked."""
+    found: Any = config
+    if isinstance(config, Path):
+        try:
+            found = msgspec.json.decode(config.read_text("utf-8-sig"))
+        except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+            raise UsageError(f"{config} cannot be read ({error}). Give a JSON file.") from None
+    if isinstance(found, Mapping):
+        found = found.get("mcpServers", found.get("servers", found))
+    if not isinstance(found, Mapping) or not found or isinstance(found.get("command"), str):
+        raise UsageError('No servers are listed. Give {"mcpServers": {NAME: {"command": ...}}}.')
+    return {
+        name: entry
+        for name, entry in found.items()
+        if not (isinstance(entry, Mapping) and entry.get("disabled"))
+    }

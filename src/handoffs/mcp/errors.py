@@ -1,0 +1,30 @@
+"""How a request can fail. What is a `NotApplied` provably wrote nothing; the rest may have."""
+
+from __future__ import annotations
+
+from handoffs.core.effects import NotApplied
+from handoffs.core.errors import HandoffsError
+
+
+class NotSent(HandoffsError, NotApplied, ConnectionError):
+    """The server is not running, and the request never left."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class ServerLost(HandoffsError, ConnectionError):
+    """The server ended with the request unanswered. The message begins with its exit code."""
+
+
+class NoAnswer(HandoffsError, ConnectionError):
+    """The server replied, but only that it failed or could not reach what is behind it."""
+
+
+class RateLimited(HandoffsError, NotApplied):
+    status_code = 429  # which is what makes a gate pause
+
+
+class ToolError(HandoffsError, NotApplied):
+    """A tool's definite answer, such as "no such file"."""
