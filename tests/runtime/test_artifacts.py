@@ -59,7 +59,7 @@ async def test_content_is_stored_once_and_opening_brings_the_old_facts_and_no_ne
         fact, guess = await hf.artifact("log", read), await hf.artifact("guess", read.value)
         await hf.ask("Go on?")
         sourced, guessed = await hf.handoff(measure, fact), await hf.handoff(measure, guess)
-        assert (sourced.value, sourced.inference, sourced.evidence) == (20000, False, read.evidence)
+        assert (sourced.value, sourced.inference, sourced.evidence) == (20000, True, read.evidence)
         assert (guessed.value, guessed.inference, guessed.evidence) == (20000, True, [])
         clock.jump(61)
         return (await hf.handoff(measure, fact)).status

@@ -301,3 +301,22 @@ async def test_a_swallowed_reply_of_the_wrong_type_is_a_read_that_was_not_carrie
         return "<html>Bad gateway</html>"
 
     assert (await handed_off(swallowing(healthy, garbled))).missing == ("garbled()",)
+
+
+@pytest.mark.parametrize("wrapper", [hf.flow, hf.worker(tools=[healthy])])
+@pytest.mark.parametrize("how", ["outcome", "value", "its own reading"])
+async def test_a_draft_from_good_facts_stays_an_inference_through_what_wraps_it(wrapper, how):
+    @hf.worker
+    async def drafter(count: int) -> str:
+        return f"{count} errors, so it is DNS"
+
+    @wrapper
+    async def around():
+        read = await hf.handoff(healthy)
+        draft = await hf.handoff(drafter, read)
+        assert draft.inference and draft.evidence == read.evidence
+        await hf.ask("Go on?")
+        return {"outcome": draft, "value": draft.value, "its own reading": read.value}[how]
+
+    outcome = await across_a_park(around)
+    assert (outcome.status, outcome.inference) == ("completed", how != "its own reading")

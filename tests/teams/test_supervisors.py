@@ -278,3 +278,16 @@ async def test_an_agent_that_is_handed_a_state_is_told_its_value():
     task = lambda s: hf.Task(hf.Agent("reader", model=model), work=s, into="report")  # noqa: E731
     await Supervised(task, lambda s: s.report, Work(goal="ship")).run()
     assert '"goal":"ship"' in model.requests[0].told[0]
+
+
+async def test_a_flow_around_a_supervisor_keeps_its_result_an_inference():
+    def plan(state):
+        if state.code is None:
+            return hf.Task(look_up, into="code")
+        return hf.Task(say, f"{state.code} will last", into="report")
+
+    @hf.flow
+    async def around():
+        return (await hf.supervise(Work(), plan, lambda s: s.report)).value
+
+    assert (await hf.run(around)).inference

@@ -118,7 +118,7 @@ def _doubt(claim: View) -> str:
     if "value" not in claim and "so_far" not in claim:
         return ""
     if claim["inference"]:
-        return "This is only an inference: no sourced fact is behind it."
+        return "This is only an inference: it was drafted, and not read."
     if claim["kind"] == "worker" and not claim["checks"]:
         return "No check ties this result to what was read. It is the worker's word."
     if claim["unchecked"]:

@@ -121,6 +121,6 @@ def _reuse(step: Step, entry: Entry) -> Verdict | None:
     value = step.target.output.reader.read(verdict.payload, entry.inside.__getitem__)
     if first.evidence:
         step.tally.rest_on(first)
-    step.inferred, step.confidence = first.inference, entry.step.confidence
+    step.tally.grounded, step.confidence = not first.inference, entry.step.confidence
     step.notes += (*first.notes, f"From the cache: this is the result of {first.id}.")
     return Verdict(value, verdict.payload, checks=first.checks)

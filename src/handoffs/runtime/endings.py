@@ -64,12 +64,19 @@ def ending_of(
         end.provenance, evidence = step.told, Evidence([step.fact])
     else:
         evidence = step.evidence()
-    end.inference = step.target.kind == "worker" and not (
-        evidence.sourced or effects or step.backed
-    )
-    end.inference |= step.inferred
+    end.inference = step.inferred or (not step.backed and _only_drafted(step, end))
     end.confidence = step.confidence
     return end, outcome_from(run.id, end, verdict.value if verdict else None, evidence, effects)
+
+
+def _only_drafted(step: Step, end: Ended) -> bool:
+    """Facts that a worker was only handed do not turn what it wrote into a reading."""
+    is_worker = step.target.kind == "worker"
+    if not step.is_parent:
+        return is_worker
+    if end.value and step.tally.passes_on_a_draft(end.value):
+        return True
+    return is_worker and not (step.tally.grounded or end.effects)
 
 
 def _effects(step: Step) -> tuple[Effect, ...]:

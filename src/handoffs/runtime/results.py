@@ -100,6 +100,7 @@ async def review(step: Step, returned: Any) -> Verdict:
     verdict = Verdict()
     name = step.target.name
     if isinstance(returned, BaseOutcome):
+        step.inferred |= returned.inference
         if not isinstance(returned, Completed):
             verdict.causes.append(_own_word(name, returned, step.run.secrets.scrub))
         if isinstance(returned, Partial):

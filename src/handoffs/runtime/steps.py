@@ -237,7 +237,8 @@ class Step(Waiting):
             self.run.stop(UsageError(f"{problem} Restore its type, then resume the run."))
             return False
         self.closed = True
-        self._conclude(outcome_from(self.run.id, end, value, self.log.evidence, self.log.effects))
+        outcome = outcome_from(self.run.id, end, value, self.log.evidence, self.log.effects)
+        self._conclude(outcome, end)
         return True
 
     def _go_live(self) -> None:
@@ -297,7 +298,7 @@ class Step(Waiting):
         end, outcome = ending_of(self, causes, verdict)
         end.abandoned = abandoned
         self._halt()
-        self._conclude(outcome)
+        self._conclude(outcome, end)
         self.withdraw_items()
         run.append(end, self)
 
@@ -336,13 +337,13 @@ class Step(Waiting):
             if not step.closed:
                 step._halt()
 
-    def _conclude(self, outcome: Outcome[Any]) -> None:
+    def _conclude(self, outcome: Outcome[Any], end: Ended) -> None:
         self.outcome = outcome
         if self.caller:
             tally = self.caller.step.tally
             tally.spend(outcome.usage, self.target.kind)
             if self.target.kind in WORK and not self.caller.aside:
-                tally.add(self.target, self.call, outcome)
+                tally.add(self.target, self.call, outcome, end.value)
             if outcome.effects:
                 for effect in outcome.effects:
                     tally.effects.setdefault(effect.id, effect)

@@ -9,7 +9,7 @@ import msgspec
 from handoffs.core.effects import UNWRITTEN, Effect
 from handoffs.core.facts import NO_EVIDENCE, Evidence
 from handoffs.core.outcomes import NO_USAGE, Outcome, Reason, Status, Usage
-from handoffs.core.payloads import preview
+from handoffs.core.payloads import Payload, preview
 from handoffs.ledger.history import StepLog, is_handoff
 from handoffs.runtime.targets import Call, Target
 
@@ -36,6 +36,8 @@ class Tally:
         self._evidence: list[Evidence] = []
         self.rests_on: list[str] = []
         self.worked = False  # some tool gave it an answer
+        self.grounded = False  # some child brought a reading or a write, and no mere inference
+        self._drafts: set[int] = set()  # hashes of the results that were inferences
         self.outstanding: dict[str, Lack] = {}
         self.effects: dict[str, Effect] = {}
         self.loose: dict[str, dict[str, Loose]] = {}  # by the effect's name, then by its id
@@ -60,7 +62,15 @@ class Tally:
         self._evidence.append(outcome.evidence)
         self.rests_on.append(outcome.id.rpartition("/")[2])
 
-    def add(self, target: Target[Any], call: Call, outcome: Outcome[Any]) -> None:
+    def passes_on_a_draft(self, result: Payload) -> bool:
+        """Whether a result is one of its children's inferences, or has only those behind it."""
+        return bool(self._drafts) and (
+            not self.grounded or (bytes(result.json) != b"null" and _hash(result) in self._drafts)
+        )
+
+    def add(
+        self, target: Target[Any], call: Call, outcome: Outcome[Any], result: Payload | None
+    ) -> None:
         status = outcome.status
         # A source's fact stands even when it is old or says "no such file".
         answered = status in ("completed", "partial") or (
@@ -69,6 +79,10 @@ class Tally:
         self.worked |= answered
         if answered and outcome.evidence:
             self.rest_on(outcome)
+        if answered and outcome.inference and result:
+            self._drafts.add(_hash(result))
+        elif outcome.effects or (answered and outcome.evidence.sourced):
+            self.grounded = True
         job = call.digest if target.task is None else f"{target.name} {target.task}"
         if status == "completed":
             reused = target.kind == "effect" and any(each.reused for each in outcome.effects)
@@ -132,6 +146,10 @@ class Tally:
     @property
     def not_done(self) -> tuple[str, ...]:
         return shortened(list(self._not_done.values()))
+
+
+def _hash(result: Payload) -> int:
+    return hash(bytes(result.json))
 
 
 def shortened(lines: list[str]) -> tuple[str, ...]:

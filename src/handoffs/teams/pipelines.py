@@ -60,7 +60,7 @@ class _Pipeline(Target[Any]):
                 given = last if _wants_outcome(stage) else last.value
                 call = stage.bind((given,), {}, run.secrets, run.deps)
                 call.outcomes += [] if given is last else [last]
-            outcome = as_drafted(stage, await settle(Step.under(step.branch, stage, call)))
+            outcome = as_drafted(await settle(Step.under(step.branch, stage, call)))
             if not isinstance(outcome, Completed):
                 if number == len(self._stages):
                     return outcome  # if it is partial, so is the pipeline

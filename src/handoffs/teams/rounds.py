@@ -55,7 +55,7 @@ class Round:
             call.outcomes += [shared.carrier(each) for each in sorted(written) if each]
             steps.append(Step.under(self._caller, target, call))
         outcomes = await asyncio.gather(*map(settle, steps))
-        self.results = list(map(Result, tasks, targets, given, map(as_drafted, targets, outcomes)))
+        self.results = list(map(Result, tasks, targets, given, map(as_drafted, outcomes)))
 
     async def land(self) -> None:
         ready: dict[str, list[Result]] = {}

@@ -75,10 +75,9 @@ def worker_for(task: Task, workers: Mapping[str, Target[Any]] | None) -> Target[
     raise Stop("failed", "unknown_worker", message)
 
 
-def as_drafted(target: Target[Any], outcome: Outcome[Any]) -> Outcome[Any]:
-    """A worker that used no tool only drafted, however good the facts that it was handed."""
-    drafted = is_inference(outcome) or (target.kind == "worker" and not outcome.done)
-    return msgspec.structs.replace(outcome, inference=drafted)
+def as_drafted(outcome: Outcome[Any]) -> Outcome[Any]:
+    """In a team, even a flow's result is an inference if no reading or write backs it."""
+    return msgspec.structs.replace(outcome, inference=is_inference(outcome))
 
 
 class Planned:

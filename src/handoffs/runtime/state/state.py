@@ -174,7 +174,7 @@ class State(Generic[M]):
         write = Write(shared, self._form, dict(patch), expected, step.target.name)
         if step.target.kind == "worker":
             write.rests_on, write.grounds = shared.reads_of(step.id), _grounds(shared, caller)
-            write.inference = not step.evidence().sourced
+            write.inference = not step.tally.grounded
         else:  # a flow is trusted to say which version its write goes by
             latest = min(expected.values(), default=0)
             write.rests_on = {
