@@ -11,7 +11,7 @@ demo: $(VENV)/.has-core
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-dev
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 -rsfE $(ARGS)
 
 simulate: $(VENV)/.has-dev
 	$(BIN)/python -m tests.simulation $(ARGS)

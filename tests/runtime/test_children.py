@@ -73,3 +73,10 @@ async def test_nothing_is_left_when_the_owner_is_killed(signal):
     async with asyncio.timeout(30):
         while living(pids):
             await asyncio.sleep(0.05)
+
+
+async def test_the_end_of_stderr_never_starts_in_the_middle_of_a_secret():
+    said = "token=abcdefghijklmnop " + "x " * 295
+    child = await Child.start(["sh", "-c", 'printf %s "$0" >&2', said], on_stdout=bytes)
+    await child.wait()
+    assert child.stderr == ("x " * 295).strip()

@@ -15,7 +15,7 @@ from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import BaseOutcome, Completed, NotCompleted, Outcome, Stop, cause
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import explain
-from handoffs.core.secrets import Secrets
+from handoffs.core.secrets import CREDENTIAL_NAME, Secrets
 from handoffs.runtime.clock import Duration
 from handoffs.runtime.effects.declaring import EffectTarget
 from handoffs.runtime.effects.guards import chooser_of
@@ -31,9 +31,6 @@ T = TypeVar("T")
 Values: TypeAlias = Mapping[str, str | SecretStr]
 Settings: TypeAlias = Values | Callable[[Any], Values]  # the function takes the run's `deps`
 
-_CREDENTIAL_NAME = re.compile(
-    r"(key|token|secret|passw(or)?d|credentials?|auth(orization)?|cookie|_pat|_pass)$", re.I
-)
 # Nobody told us that an inherited value is secret, and masking "postgres" would spoil answers.
 _SHORTEST_INHERITED = 16
 
@@ -158,13 +155,13 @@ class Credentials(Secrets):
         self.known |= run.secrets.known
         self.values = dict(inherited)
         for name, text in inherited.items():
-            if len(text) >= _SHORTEST_INHERITED and _CREDENTIAL_NAME.search(name):
+            if len(text) >= _SHORTEST_INHERITED and CREDENTIAL_NAME.search(name):
                 self._learn(text)
         for name, value in (given(run.deps) if callable(given) else given).items():
             if not isinstance(value, str | SecretStr):
                 raise UsageError(f"{name} is a {type(value).__name__}. Give text or a SecretStr")
             self.values[name] = text = value if isinstance(value, str) else value.get_secret_value()
-            if isinstance(value, SecretStr) or _CREDENTIAL_NAME.search(name):
+            if isinstance(value, SecretStr) or CREDENTIAL_NAME.search(name):
                 self._learn(text)
 
     def _learn(self, secret: str) -> None:

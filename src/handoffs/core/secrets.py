@@ -10,6 +10,10 @@ from typing import Any
 # A shorter secret would match ordinary words and numbers by chance.
 _SHORTEST_TRACKED = 6
 _PARTS_SEARCHED = 10_000
+# The names of environment variables and headers whose values are credentials.
+CREDENTIAL_NAME = re.compile(
+    r"(key|token|secret|passw(or)?d|credentials?|auth(orization)?|cookie|(^|_)(pat|pass))$", re.I
+)
 _MASK = "<secret>"
 _CREDENTIALS = re.compile(
     r"""(?: (?<=://) [^\s/:@]{0,256} : (?P<password> [^\s/]{1,512} ) @

@@ -11,15 +11,13 @@ from typing import Any, Self
 import msgspec
 
 from handoffs.core.errors import UsageError
+from handoffs.core.secrets import CREDENTIAL_NAME
 
 # A server gets these and its entry's `env`, and so never our other credentials.
 _INHERITED = re.compile(
     r"HOME|LOGNAME|PATH|SHELL|TERM|USER|LANG|LC_\w+|TZ|TMPDIR"
     r"|(LOCAL)?APPDATA|COMSPEC|HOME(DRIVE|PATH)|PATHEXT|PROCESSOR_ARCHITECTURE|PROGRAMDATA"
     r"|PROGRAMFILES(\(X86\))?|SYSTEM(DRIVE|ROOT)|TEMP|USER(NAME|PROFILE)|WINDIR"
-)
-_CREDENTIAL = re.compile(
-    r"(?:key|token|secret|password|passwd|credentials?|auth|(?:^|_)(?:pat|pass))$", re.IGNORECASE
 )
 _SHORTEST_CREDENTIAL = 6
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^}:]+(?::[^}-][^}]*)?)(?::-([^}]*))?\}")
@@ -73,7 +71,7 @@ class Entry(msgspec.Struct, frozen=True):
 
     @property
     def credentials(self) -> list[str]:
-        found = (value for key, value in self.env.items() if _CREDENTIAL.search(key))
+        found = (value for key, value in self.env.items() if CREDENTIAL_NAME.search(key))
         return [each for each in found if len(each) >= _SHORTEST_CREDENTIAL]
 
     def masked(self, text: str) -> str:

@@ -11,6 +11,7 @@ import asyncio
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -123,7 +124,11 @@ class Child(asyncio.SubprocessProtocol):
     @property
     def stderr(self) -> str:
         """The end of what it wrote there."""
-        return self._stderr.decode(errors="replace").strip()[-_STDERR_CHARS:]
+        text = self._stderr.decode(errors="replace").strip()
+        if len(text) <= _STDERR_CHARS:
+            return text
+        # Without the word that is cut: half of a secret would not be known for one, and masked.
+        return re.sub(r"^\S*\s*", "", text[-_STDERR_CHARS - 1 :])
 
     @property
     def cause(self) -> str:
