@@ -29,7 +29,9 @@ from tests.adapters.wrapping import frameworks
 from tests.adapters.wrapping.till import Till
 
 framework = getattr(frameworks, sys.argv[2])(sys.argv[3])
-hf.run_sync(framework.worker(Till(".", dies=True, approval=True).pay), "Pay.", id="r")
+clerk = framework.worker(Till(".", dies=True, approval=True).pay)
+assert ("pydantic_ai" in sys.modules) == isinstance(framework, frameworks.PydanticAI)
+hf.run_sync(clerk, "Pay.", id="r")
 """
 
 
