@@ -344,6 +344,7 @@ class Step(Waiting):
             tally.spend(outcome.usage, self.target.kind)
             if self.target.kind in WORK and not self.caller.aside:
                 tally.add(self.target, self.call, outcome, end.value)
+                guards.note_try(self, outcome)
             if outcome.effects:
                 for effect in outcome.effects:
                     tally.effects.setdefault(effect.id, effect)

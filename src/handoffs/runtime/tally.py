@@ -14,7 +14,7 @@ from handoffs.ledger.history import StepLog, is_handoff
 from handoffs.runtime.targets import Call, Target
 
 if TYPE_CHECKING:
-    from handoffs.runtime.effects.guards import Loose
+    from handoffs.runtime.effects.guards import FirstTry, Loose
     from handoffs.runtime.steps import Step
 
 WORK = ("flow", "worker", "source", "effect")
@@ -41,6 +41,7 @@ class Tally:
         self.outstanding: dict[str, Lack] = {}
         self.effects: dict[str, Effect] = {}
         self.loose: dict[str, dict[str, Loose]] = {}  # by the effect's name, then by its id
+        self.unfinished: dict[str, FirstTry] = {}  # by the call's digest
         self.writes: list[Step] = []  # a model's calls of effects, in order
         self._turned_down: dict[str, list[Lack]] = {}  # by the effect's name
         self._done: dict[str, int] = {}

@@ -246,7 +246,7 @@ async def test_concurrent_siblings_do_not_hold_each_other(how, fault):
 
 
 @pytest.mark.parametrize("by_hand", [False, True])
-async def test_retries_in_a_fan_out_hold_nothing_and_a_second_fan_out_does(by_hand):
+async def test_trying_the_inputs_of_a_fan_out_again_holds_nothing(by_hand):
     bank, tried = Bank(), set()
 
     @hf.worker(tools=[bank.pay], retries=0 if by_hand else 1)
@@ -264,11 +264,31 @@ async def test_retries_in_a_fan_out_hold_nothing_and_a_second_fan_out_does(by_ha
         return {each.status for each in outcomes}
 
     outcome = await hf.run(flow)
-    if by_hand:  # a second fan-out is later handoffs to one worker, with no `task=` to go by
-        assert (outcome.status, sorted(bank.paid)[-3:]) == ("input_required", list("abc"))
-        assert len(set(bank.paid)) == len(bank.paid)
-    else:
-        assert (outcome.value, sorted(bank.paid)) == ({"completed"}, list("ABCabc"))
+    assert (outcome.value, sorted(bank.paid)) == ({"completed"}, list("ABCabc"))
+
+
+@pytest.mark.parametrize(
+    ("together", "plans", "status", "paid"),
+    [
+        (True, ["!", "x!", "x"], "completed", "xx"),  # its sibling's write is not its own
+        (True, ["!", "x!", "y"], "completed", "xy"),
+        (True, ["y!", "x!", "z"], "input_required", "yx"),  # it rewords its own write
+        (False, ["!", "x!", "y"], "input_required", "x"),  # the second may have been its retry
+        (False, ["!", "x!", "x"], "completed", "x"),
+    ],
+)
+async def test_a_repeat_of_a_task_answers_only_for_its_own_job(together, plans, status, paid):
+    bank = Bank()
+    work = clerk(bank, *plans)
+
+    @hf.flow
+    async def flow():
+        for jobs in [["a", "b"]] if together else [["a"], ["b"]]:
+            await hf.fan_out(work, jobs, limit=1)
+        await hf.ask("Again?")
+        await work("a")
+
+    assert ((await across_a_park(flow)).status, bank.paid) == (status, list(paid))
 
 
 @pytest.mark.parametrize(("plan", "status"), [("a", "partial"), ("b", "input_required")])

@@ -12,6 +12,7 @@ from handoffs.core.effects import APPLIED, IN_DOUBT, UNWRITTEN, Effect
 
 if TYPE_CHECKING:
     from handoffs.core.outcomes import Outcome
+    from handoffs.runtime.branches import Branch
     from handoffs.runtime.steps import Step
 
 
@@ -27,6 +28,23 @@ class Loose(msgspec.Struct):
     task: str | None
     orphaned: bool  # made by a handoff that did not complete
     waived: bool = False  # a person let other writes go ahead; the same call is still this write
+
+
+class FirstTry(msgspec.Struct):
+    """When and where a task that has yet to complete was first handed off."""
+
+    since: int
+    ended: int
+    branch: Branch
+
+
+def note_try(child: Step, outcome: Outcome[object]) -> None:
+    assert child.caller
+    unfinished, call = child.caller.step.tally.unfinished, child.call.digest
+    if outcome.status == "completed":
+        unfinished.pop(call, None)
+    elif call not in unfinished and child.target.kind != "source":
+        unfinished[call] = FirstTry(child.since, child.run.next_tick(), child.caller)
 
 
 def note_outcome(child: Step, outcome: Outcome[object]) -> None:
@@ -90,6 +108,8 @@ def _earlier(step: Step) -> Iterator[_Earlier]:
                 tasks = (loose.task, child.target.task)
                 if tasks[0] != tasks[1] and None not in tasks:
                     continue
+                if None in tasks and _began_side_by_side(child, loose):
+                    continue
                 makers = step.run.effects.makers[loose.effect]
                 same_job = (
                     child is step
@@ -103,12 +123,31 @@ def _follows(child: Step, loose: Loose) -> bool:
     """Whether a child was begun after a write had ended, and not as its concurrent sibling."""
     if loose.first_attempt == child.first_attempt:
         return True
-    since, branch = child.since, child.caller
     named_alike = loose.task is not None and loose.task == child.target.task
-    if not named_alike and loose.call != child.call.digest:
-        while branch and branch.forked_from and not loose.path.startswith(branch.path):
-            since, branch = branch.tick, branch.forked_from
-    return loose.tick < since
+    if named_alike or loose.call == child.call.digest:
+        return loose.tick < child.since
+    return loose.tick < _parted(child.since, child.caller, loose.path)
+
+
+def _parted(since: int, branch: Branch | None, path: str) -> int:
+    """The last tick at which a call was still in one line of execution with the branch `path`."""
+    while branch and branch.forked_from and not path.startswith(branch.path):
+        since, branch = branch.tick, branch.forked_from
+    return since
+
+
+def _began_side_by_side(child: Step, loose: Loose) -> bool:
+    """Whether it tries again a task that was first a concurrent sibling of the write's task."""
+    assert child.parent
+    unfinished = child.parent.tally.unfinished
+    ours, theirs = unfinished.get(child.call.digest), unfinished.get(loose.call)
+    return (
+        ours is not None
+        and theirs is not None
+        and ours is not theirs
+        and _parted(ours.since, ours.branch, loose.path) < min(loose.tick, theirs.ended)
+        and _parted(theirs.since, theirs.branch, ours.branch.path) < ours.ended
+    )
 
 
 def repeated_write(step: Step) -> str | None:
