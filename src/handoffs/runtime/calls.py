@@ -74,8 +74,18 @@ async def settle(step: Step) -> Outcome[Any]:
             outcome = await step.result
     except asyncio.CancelledError:
         step.abandon()
+        await _go_on_without(step.parent)
         raise
     return outcome
+
+
+async def _go_on_without(caller: Step | None) -> None:
+    """A caller that stops waiting for a person is at work again, and needs its slots back."""
+    if caller and caller.run.has_waited and not caller.closed:
+        await caller.retake_slots()
+        for step in caller.lineage():
+            for slot in step.slots if step.waiting else ():  # another child still waits
+                slot.give_back()
 
 
 def _may_improve(outcome: Outcome[Any]) -> bool:
@@ -168,16 +178,16 @@ Inputs = Iterable[Any] | AsyncIterable[Any]
 
 
 @overload
-async def fan_out(target: Target[T], inputs: Inputs, /, limit: int = 8) -> list[Outcome[T]]: ...
+async def fan_out(target: Target[T], /, inputs: Inputs, limit: int = 8) -> list[Outcome[T]]: ...
 @overload
 async def fan_out(
-    target: Callable[..., Awaitable[T]], inputs: Inputs, /, limit: int = 8
+    target: Callable[..., Awaitable[T]], /, inputs: Inputs, limit: int = 8
 ) -> list[Outcome[T]]: ...
 @overload
 async def fan_out(
-    target: Callable[..., T], inputs: Inputs, /, limit: int = 8
+    target: Callable[..., T], /, inputs: Inputs, limit: int = 8
 ) -> list[Outcome[T]]: ...
-async def fan_out(target: Any, inputs: Inputs, /, limit: int = 8) -> list[Outcome[Any]]:
+async def fan_out(target: Any, /, inputs: Inputs, limit: int = 8) -> list[Outcome[Any]]:
     """Hand each input to the target, at most `limit` at a time. Outcomes are in input order.
 
     An input is the target's one argument; if it needs several, a tuple or a dict of them.
@@ -213,10 +223,12 @@ async def fan_out(target: Any, inputs: Inputs, /, limit: int = 8) -> list[Outcom
             await room.acquire()
         room.release()
         return [await result for result in results]
-    except BaseException:
+    except BaseException as error:
         for result, step in at_work.items():
             result.cancel()
             step.abandon()
+        if isinstance(error, Exception | asyncio.CancelledError):
+            await _go_on_without(caller.step)
         raise
 
 

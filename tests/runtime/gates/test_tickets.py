@@ -317,3 +317,35 @@ def test_a_gate_with_no_name_holds_across_the_threads_of_a_process():
 def test_a_wrong_setting_is_refused_when_the_gate_is_made(settings):
     with pytest.raises(hf.UsageError, match="Give"):
         hf.Gate(**settings)
+
+
+@pytest.mark.parametrize("fanned", [False, True])
+async def test_a_worker_that_gives_up_on_a_person_goes_on_only_with_its_slot(name, fanned):
+    gate, taken, given_up = hf.Gate(name, capacity=1), asyncio.Event(), asyncio.Event()
+    order = []
+
+    @hf.worker(optional=True)
+    async def asks(question):
+        return await hf.ask(question)
+
+    @hf.worker(gate=gate)
+    async def impatient():
+        asking = asyncio.create_task(hf.fan_out(asks, ["May I?"]) if fanned else hf.ask("May I?"))
+        await taken.wait()
+        asking.cancel()
+        given_up.set()
+        await asyncio.wait([asking])
+        order.append("impatient")
+
+    @hf.worker(gate=gate)
+    async def other():
+        taken.set()
+        await given_up.wait()
+        await asyncio.sleep(0.05)
+        order.append("other")
+
+    @hf.flow
+    async def flow():
+        await asyncio.gather(impatient(), other())
+
+    assert ((await hf.run(flow)).status, order) == ("completed", ["other", "impatient"])
