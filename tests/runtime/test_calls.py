@@ -208,3 +208,31 @@ async def test_a_run_does_not_park_while_a_fan_out_has_a_retry_to_make():
         await hf.fan_out(mixed, range(2))
 
     assert ((await hf.run(flow)).status, done) == ("input_required", [1])
+
+
+async def test_fan_out_takes_its_inputs_by_name():
+    @hf.flow
+    async def flow():
+        return [each.value for each in await hf.fan_out(add, inputs=[(1, 2)], limit=1)]
+
+    assert (await hf.run(flow)).value == [3]
+
+
+async def test_a_worker_that_is_the_whole_run_has_its_retries_and_keeps_its_writes():
+    sent = []
+
+    @hf.effect
+    async def send(text):
+        sent.append(text)
+
+    @hf.worker(tools=[send], retries=2, checks=[lambda attempt: attempt == 3])
+    async def flaky(text: str) -> int:
+        await send(text)
+        if hf.current().attempt == 2:
+            await hf.ask("Go on?")
+        return hf.current().attempt
+
+    outcome = await across_a_park(flaky, "hello")
+    assert (outcome.value, sent, outcome.done) == (3, ["hello"], ("flaky",))
+    assert [check.result for check in outcome.checks] == ["holds"]
+    assert (await hf.run(hf.options(flaky, retries=0), "again")).status == "rejected"

@@ -22,6 +22,7 @@ from handoffs.runtime.branches import is_passive
 from handoffs.runtime.effects.tracker import RunEffects
 from handoffs.runtime.inbox import RunInbox
 from handoffs.runtime.replay import let_tasks_settle
+from handoffs.runtime.retrying import root_for
 from handoffs.runtime.state.shared import RunStates
 from handoffs.runtime.steps import Closed, Step
 from handoffs.runtime.targets import Call, Target
@@ -59,7 +60,7 @@ class Run:
         self.id, self.loop = history.run, host.loop
         self.ledger, self.clock, self.deps = host.ledger, host.clock, host.deps
         self.hooks = [hook for hook in (host.on_wait, target.on_wait) if hook]
-        self.root = Step(self, None, ROOT, target, call, 0)
+        self.root = Step(self, None, ROOT, root_for(target, history), call, 0)
         self._tick = 0
         self._changed = asyncio.Event()
 
