@@ -186,3 +186,23 @@ async def test_a_context_argument_is_passed_live_and_never_recorded():
     outcome = await hf.run(both_ways, deps={"db": connection})
     assert outcome.value == [True, True]
     assert [fact.scope for fact in outcome.evidence] == [{"key": "a"}, {"key": "b"}]
+
+
+class NoSuchCustomer(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (NoSuchCustomer("No Ada. Search first."), "find answered: No Ada. Search first."),
+        (NoSuchCustomer("Ada"), "find answered NoSuchCustomer: Ada. Check what it was asked for."),
+        (KeyError("Ada L"), "find answered KeyError: 'Ada L'. Check what it was asked for."),
+    ],
+)
+async def test_a_declared_answer_that_explains_itself_is_given_in_its_own_words(error, message):
+    @hf.source(answers=[NoSuchCustomer, KeyError])
+    async def find():
+        raise error
+
+    assert (await handed_off(find)).reason.message == message

@@ -70,7 +70,7 @@ class Source(FunctionTarget[T]):
             if is_rate_limit(error) or not (isinstance(error, self.answers) or is_definite(error)):
                 raise
             answer = describe(error, run.secrets)
-            message = f"{self.name} answered {answer}. Check what it was asked for."
+            message = self._answered(error, answer)
             verdict = Verdict(None, Packed({"error": answer}, run.secrets).payload)
             verdict.causes.append(cause("failed", "definite_error", message))
         else:
@@ -80,6 +80,17 @@ class Source(FunctionTarget[T]):
         if verdict.payload and not step.closed:
             self._establish(step, told, verdict)
         return verdict
+
+    def _answered(self, error: Exception, answer: str) -> str:
+        words = answer.partition(": ")[2]
+        # A sentence in a class that was declared for the purpose is already meant for its reader.
+        if (
+            isinstance(error, self.answers)
+            and type(error).__module__ != "builtins"
+            and " " in words
+        ):
+            return f"{self.name} answered: {words}."
+        return f"{self.name} answered {answer}. Check what it was asked for."
 
     def _establish(self, step: Step, told: Provenance, verdict: Verdict) -> None:
         assert verdict.payload
