@@ -5,6 +5,7 @@ import contextlib
 import random
 
 import pytest
+from pydantic import BaseModel
 
 import handoffs as hf
 from handoffs.testing import ScriptedModel, tool_call
@@ -344,3 +345,68 @@ async def test_a_write_that_never_arrived_is_not_made_good_by_another(orders, st
 async def test_a_write_that_was_turned_down_is_put_right_by_a_better_one(orders, status):
     bank = Bank(hf.NotApplied("no such card"))
     assert (await handed_off(swallowing(bank, orders))).status == status
+
+
+def workspace(files):
+    @hf.effect(contained=True)
+    async def shell(command):
+        files.append(command)
+        return [each for each in files if each != "test"][-1]
+
+    return shell
+
+
+@pytest.mark.parametrize("parked", [False, True])
+@pytest.mark.parametrize(
+    ("second", "ran"), [("good", ["good", "test"]), ("broken", ["good", "test", "broken", "test"])]
+)
+async def test_a_retry_tests_the_code_that_it_wrote_itself(second, ran, parked):
+    shell = workspace(commands := [])
+
+    @hf.worker(tools=[shell], retries=1)
+    async def coder():
+        is_first = hf.current().attempt == 1
+        await shell("good" if is_first else second)
+        if parked and not is_first:
+            await hf.ask("Go on?")
+        tested = await shell("test")
+        assert not is_first
+        return tested
+
+    assert ((await (across_a_park if parked else hf.run)(coder)).value, commands) == (second, ran)
+
+
+@pytest.mark.parametrize("how", ["another worker edits", "the state moves on"])
+async def test_a_test_run_is_not_reused_for_a_later_version(how):
+    class Code(BaseModel):
+        code: str = "v1"
+
+    shell, tries = workspace(commands := ["v1"]), []
+
+    @hf.worker(tools=[shell])
+    async def tester(state):
+        tries.append(state.code)
+        tested = await shell("test")
+        if len(tries) == 1:
+            assert how == "the state moves on"
+            ran.set()
+            await replaced.wait()
+        return tested
+
+    @hf.flow
+    async def flow():
+        state = hf.State(Code)
+        first = asyncio.create_task(hf.handoff(tester, state))
+        if how == "the state moves on":
+            await ran.wait()
+            commands.append("v2")
+            await state.apply({"code": "v2"}, state.version)
+            replaced.set()
+            assert (await first).status == "stale"
+        else:
+            assert (await first).status == "failed"
+            await shell("v2")
+        return await tester(state)
+
+    ran, replaced = asyncio.Event(), asyncio.Event()
+    assert (await hf.run(flow)).value == "v2"

@@ -54,6 +54,10 @@ def note_outcome(child: Step, outcome: Outcome[object]) -> None:
     is_direct = child.target.kind == "effect"
     if not is_direct:
         _note_makers(child, outcome)
+    if any(not each.reused and each.state not in UNWRITTEN for each in outcome.effects):
+        _forget_workspace(child)
+    # Whoever replaced that version has moved the workspace on as well.
+    overtaken = outcome.reason.code == "stale_version"
     for effect in outcome.effects:
         child.stand_for(effect.id)
         if effect.key is not None or effect.state in UNWRITTEN:
@@ -63,7 +67,7 @@ def note_outcome(child: Step, outcome: Outcome[object]) -> None:
             for id in same_name.keys() & effect.waives:
                 same_name[id].waived = True
         if (completed and effect.state not in IN_DOUBT) or (
-            effect.contained and (completed or is_direct)
+            effect.contained and (completed or is_direct or (overtaken and not effect.lowers))
         ):
             same_name.pop(effect.id, None)
         elif effect.id not in same_name or not is_direct:
@@ -77,6 +81,18 @@ def note_outcome(child: Step, outcome: Outcome[object]) -> None:
                 child.target.task,
                 orphaned=not completed and not is_direct,
             )
+
+
+def _forget_workspace(step: Step) -> None:
+    """After a new write, what earlier attempts' contained writes returned may no longer be so:
+    the same test command, on other code, must really run."""
+    now = step.run.effects.now
+    for child, parent in itertools.pairwise(step.lineage()):
+        for same_name in parent.tally.loose.values():
+            if same_name and now[next(iter(same_name))].contained:
+                for id, loose in list(same_name.items()):
+                    if not now[id].lowers and _follows(child, loose):
+                        del same_name[id]
 
 
 def _note_makers(child: Step, outcome: Outcome[object]) -> None:
