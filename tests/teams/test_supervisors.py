@@ -291,3 +291,23 @@ async def test_a_flow_around_a_supervisor_keeps_its_result_an_inference():
         return (await hf.supervise(Work(), plan, lambda s: s.report)).value
 
     assert (await hf.run(around)).inference
+
+
+async def test_a_task_whose_result_cannot_land_writes_once_and_the_halt_names_it():
+    sent = []
+
+    @hf.effect
+    async def mail(to):
+        sent.append(to)
+
+    @hf.worker(tools=[mail])
+    async def notifier():
+        await mail("ada")
+        return ["not", "text"]
+
+    team = Supervised(lambda state: hf.Task(notifier, into="report"), lambda s: s.report)
+    halt = await team.halted("plateau")
+    assert "notifier was rejected" in halt.text and "report" in halt.text
+    await decide("extend", halt.id)
+    await team.halted("plateau")
+    assert sent == ["ada"]

@@ -183,6 +183,7 @@ class Team:
         briefing.results = round.results
         for key, results in round.conflicts.items():
             await self._resolve(round, key, results)
+        round.note_refusals()
         self._watch.note(round.workers, await self._mark())
         return _over_budget([result.outcome for result in round.results])
 
@@ -213,7 +214,7 @@ class Team:
         caller, problem = self._step.branch, ""
         keys = self._form.keys if self._rules.takes_patches else ()
         while True:
-            shown = why._replace(text=why.text + problem)
+            shown = why._replace(text=why.text + self._obstacle(why) + problem)
             decision = await halt(caller, shown, keys, about or self._failures(), choices)
             if not isinstance(patch := decision.answer, dict):
                 break
@@ -226,6 +227,14 @@ class Team:
             self._briefing.guidance = decision.answer
         self._watch.allow(decision.rounds)
         return decision
+
+    def _obstacle(self, why: Halt) -> str:
+        """A team that gets nowhere because a task keeps failing should say so first."""
+        for result in self._briefing.results if why.cause in ("plateau", "round_limit") else ():
+            if (outcome := result.outcome).status != "completed":
+                said = f"{result.worker.name} was {outcome.status}: {outcome.reason.message}"
+                return f" In the last round, {said}"
+        return ""
 
     def _failures(self) -> str | None:
         lines = [
