@@ -1,11 +1,13 @@
 import asyncio
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
 
 from handoffs.runtime.children import Child
+from tests.support import until
 
 # Behind a wrapper shell: one that ignores SIGTERM, one that is an orphan in a session of its own,
 # and one that is an orphan with an empty environment.
@@ -80,3 +82,16 @@ async def test_the_end_of_stderr_never_starts_in_the_middle_of_a_secret():
     child = await Child.start(["sh", "-c", 'printf %s "$0" >&2', said], on_stdout=bytes)
     await child.wait()
     assert child.stderr == ("x " * 295).strip()
+
+
+async def test_a_start_that_is_canceled_halfway_leaves_no_tree(tmp_path):
+    pids = tmp_path / "pids"
+    command = ["sh", "-c", 'sleep 60 & echo $$ $! >"$0"; wait', str(pids)]
+    before = set(psutil.Process().children())
+    starting = asyncio.create_task(Child.start(command, on_stdout=bytes))
+    while not any(each.name() == "sh" for each in set(psutil.Process().children()) - before):
+        await asyncio.sleep(0)
+    while not (pids.exists() and pids.read_text()):
+        time.sleep(0.01)  # the loop stands still, so the start cannot finish
+    assert starting.cancel()
+    await until(lambda: not living(list(map(int, pids.read_text().split()))))

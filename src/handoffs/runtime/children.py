@@ -79,18 +79,29 @@ class Child(asyncio.SubprocessProtocol):
         program = command[0]
         if sys.platform == "win32":  # which does not find `npx.cmd` by itself
             program = shutil.which(program, path=env.get("PATH")) or program
-        _watchdog.add(child._mark, 0)  # first, so that there is no moment when it is unwatched
+        child._keeper = asyncio.create_task(child._spawn([program, *command[1:]], env, cwd))
+        try:
+            # Canceled halfway, asyncio kills the first process only, then waits for the others.
+            await asyncio.shield(child._keeper)
+        except asyncio.CancelledError:
+            child.stop()
+            raise
+        return child
+
+    async def _spawn(
+        self, command: Sequence[str], env: Mapping[str, str], cwd: str | os.PathLike[str] | None
+    ) -> None:
+        _watchdog.add(self._mark, 0)  # first, so that there is no moment when it is unwatched
         try:
             await asyncio.get_running_loop().subprocess_exec(
-                lambda: child, program, *command[1:], env=env, cwd=cwd, start_new_session=True
+                lambda: self, *command, env=env, cwd=cwd, start_new_session=True
             )
         except BaseException:
-            _end_trees({child._mark: 0}, grace_s=0)
-            _watchdog.remove(child._mark)
+            _end_trees({self._mark: 0}, grace_s=0)
+            _watchdog.remove(self._mark)
             raise
-        _watchdog.add(child._mark, child.pid)
-        child._keeper = asyncio.create_task(child._keep())
-        return child
+        _watchdog.add(self._mark, self.pid)
+        self._keeper = asyncio.create_task(self._keep())
 
     def write(self, data: bytes) -> None:
         """Queue bytes for its stdin. They are dropped if it no longer reads."""
