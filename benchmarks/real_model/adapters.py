@@ -4,7 +4,8 @@
 
 Each agent must make one write, which waits for approval. Any OpenAI-compatible endpoint will do;
 its key, if it needs one, is read from OPENAI_API_KEY. The exit code is 1 unless each agent
-completed with exactly one write, made after its approval.
+made exactly one write, after its approval. A small model may go on asking for that write until it
+is out of turns, which is printed and is no fault of the guard's.
 """
 
 import argparse
@@ -79,7 +80,9 @@ async def trial(name: str, worker, ledger: Path) -> bool:
         f"{time.monotonic() - began:.0f} s",
         flush=True,
     )
-    return (early, len(restarted), last.status) == (0, 1, "completed")
+    return (early, len(restarted)) == (0, 1) and (
+        last.status == "completed" or last.reason.code == "out_of_turns"
+    )
 
 
 async def main(given: argparse.Namespace) -> int:
@@ -88,6 +91,7 @@ async def main(given: argparse.Namespace) -> int:
         passed = [
             await trial(make.__name__, make(given.model, **endpoint), Path(folder) / make.__name__)
             for make in (pydantic_ai, langchain, openai_agents)
+            if given.only in (None, make.__name__)
         ]
     return 0 if all(passed) else 1
 
@@ -100,4 +104,5 @@ if __name__ == "__main__":
     )
     parser.add_argument("--base-url", required=True)
     parser.add_argument("--model", required=True)
+    parser.add_argument("--only", choices=["pydantic_ai", "langchain", "openai_agents"])
     sys.exit(asyncio.run(main(parser.parse_args())))
