@@ -320,3 +320,20 @@ async def test_a_draft_from_good_facts_stays_an_inference_through_what_wraps_it(
 
     outcome = await across_a_park(around)
     assert (outcome.status, outcome.inference) == ("completed", how != "its own reading")
+
+
+async def test_a_draft_gets_no_support_from_facts_that_it_was_merely_handed():
+    @hf.source
+    async def gauge():
+        return 7
+
+    @hf.worker
+    async def drafter(reading):
+        return "all is well"
+
+    @hf.flow
+    async def flow():
+        reading = await hf.handoff(gauge)
+        return hf.corroborate([reading, await hf.handoff(drafter, reading)])
+
+    assert (await hf.run(flow)).value == {7: 1, "all is well": 0}

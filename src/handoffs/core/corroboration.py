@@ -31,7 +31,7 @@ def corroborate(
             origins.setdefault(_key(_claim_of(outcome.value, claim)), set()).update(
                 fact.origin
                 for fact in outcome.evidence
-                if (fact.id in cited if cited else Reading(fact).counts)
+                if (fact.id in cited if cited else not outcome.inference and Reading(fact).counts)
             )
     return {key: len(found) for key, found in origins.items()}
 

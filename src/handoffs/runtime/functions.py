@@ -203,5 +203,6 @@ def _expect_await(step: Step, awaitable: Any) -> None:
 def _refuse_unawaited(step: Step) -> None:
     for awaitable in filter(_is_unstarted, step.unawaited):
         name = awaitable.__qualname__
+        awaitable.close()
         message = f"{step.target.name} called {name} without `await`, so it never ran. Add `await`."
         raise Stop("failed", "wrong_use", message)

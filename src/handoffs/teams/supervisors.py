@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from handoffs.core.errors import UsageError
+from handoffs.core.facts import Evidence
 from handoffs.core.outcomes import BaseOutcome, Completed, NotCompleted, Outcome, Stop, result_of
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import canonical, digest
@@ -17,6 +18,7 @@ from handoffs.runtime.calls import current_branch, settle
 from handoffs.runtime.clock import count
 from handoffs.runtime.halts import Decision, halt
 from handoffs.runtime.results import Output
+from handoffs.runtime.sources import judge_age
 from handoffs.runtime.state.state import State, parts_of, snapshot
 from handoffs.runtime.state.writing import Write
 from handoffs.runtime.steps import Step
@@ -139,11 +141,16 @@ class Team:
             if not done:
                 return None
             if snapshot(self._state).version == now.version:  # or it judged a state that is gone
-                self._step.inferred = any(
-                    self._shared.versions.revision(key, now.version).basis.inference
-                    for key in set(self._form.keys) - now.stale
-                )
+                keys = [key for key in self._form.keys if key not in now.stale]
+                revisions = [self._shared.versions.revision(key, now.version) for key in keys]
+                self._step.inferred = any(each.basis.inference for each in revisions)
+                self._require_fresh(Evidence(self._shared.evidence(it.version) for it in revisions))
                 return now.whole()
+
+    def _require_fresh(self, evidence: Evidence) -> None:
+        """To call it done is a use of the facts behind its entries."""
+        for why in judge_age(self._rules.name, evidence, self._step.run.clock.datetime()):
+            raise Stop(why.status, why.reason.code, why.reason.message)
 
     async def _mark(self) -> Mark:
         secrets, measure = self._step.run.secrets, self._rules.progress

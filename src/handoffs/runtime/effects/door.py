@@ -182,6 +182,7 @@ class Door:
             return None
         if approving.given:
             self._check_arguments()
+        self._recheck.require_current_state()
         version, sends = delivery.effect.version, delivery.sends
         effect = msgspec.structs.replace(self._own, id=self._id, version=version, sends=sends)
         effect = effect.after("approve") if approving.given else effect

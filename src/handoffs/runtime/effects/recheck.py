@@ -46,6 +46,15 @@ class Recheck:
     async def facts(self) -> list[Fact]:
         return await self._target.narrow(self._rests_on.latest(), self._step.call)
 
+    def require_current_state(self) -> None:
+        """A write decided on a version of shared state that has since been replaced is stale."""
+        step = self._step
+        if step.parent and step.run.history.states and not self._target.contained:
+            for why in step.run.states.overtaken(step.parent):
+                raise Stop(
+                    "stale", why.reason.code, f"{step.target.name} was not sent. {why.reason}"
+                )
+
     async def changes(self) -> list[Change]:
         """Read again what is past its limit. Returns what differs, if that is not still valid."""
         step, run = self._step, self._step.run

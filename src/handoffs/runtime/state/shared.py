@@ -222,10 +222,16 @@ class RunStates:
 
     def closing(self, step: Step, has_result: bool) -> list[Cause]:
         """Record a step's last reads, and say whether a worker's result has been overtaken."""
+        for id in list(self._run.history.states):
+            self.get(id).flush()
+        return self.overtaken(step) if has_result else []
+
+    def overtaken(self, step: Step) -> list[Cause]:
+        """A cause for each state in which something that this worker read has been replaced."""
         causes = []
         for shared in map(self.get, list(self._run.history.states)):
             shared.flush()
-            if has_result and step.target.kind == "worker" and (reads := shared.reads_of(step.id)):
+            if step.target.kind == "worker" and (reads := shared.reads_of(step.id)):
                 # A supervisor knows where the result is to go, and so what is only feedback.
                 supervised = any(each.id in shared.supervisors for each in step.lineage())
                 with shared.lock:
