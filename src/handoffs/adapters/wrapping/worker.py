@@ -90,7 +90,8 @@ class Wrapped(Prompted[Any]):
         value = await guard.watch(step, lambda: self.run_agent(step, deps))
         judge = self.changed(tools={**self._own_tools, **dict.fromkeys(guard.offered)})
         if self.output.annotation is Any:  # markers count even where no type was declared
-            judge.output = _output_of(type(value))
+            kind: type = type(value)
+            judge.output = _output_of(kind)
         return await judge.review(step, value)
 
 
