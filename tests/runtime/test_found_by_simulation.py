@@ -1,6 +1,7 @@
 """Faults that the simulation found, each told again without it."""
 
 import asyncio
+import threading
 import time
 
 import pytest
@@ -13,6 +14,7 @@ from handoffs.runtime.desk import Desk
 from handoffs.runtime.spending import Passage
 from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import Call
+from handoffs.testing import JumpClock
 from tests.simulation.flows import ModelCall
 from tests.support import PATIENCE_S, until
 
@@ -536,3 +538,54 @@ async def test_a_resumed_write_that_is_canceled_before_it_works_still_guards_the
     give_up = True
     await hf.run(flow, id="r")
     assert writes == [1]
+
+
+async def test_reopening_a_stale_worker_does_not_repeat_its_write_of_shared_state():
+    class Notes(BaseModel):
+        lines: list[str] = []
+
+    clock, delays = JumpClock(), [90, 0]
+    notes = hf.State(Notes, merge=lambda key, current, proposed: current + proposed)
+
+    @hf.source(max_age=60)
+    async def gauge():
+        return 7
+
+    @hf.worker(tools=[gauge])
+    async def scribe():
+        await notes.apply({"lines": [f"level {await gauge()}"]}, 0)
+        clock.jump(delays.pop(0))
+
+    @hf.flow
+    async def flow():
+        await scribe()
+        return notes.lines
+
+    assert (await hf.run(flow, id="r", clock=clock)).status == "stale"
+    assert (await hf.run(flow, id="r", clock=clock)).value == ["level 7"]
+
+
+async def test_a_write_that_is_unknown_again_after_a_late_reply_returns_to_the_inbox():
+    may_reply = threading.Event()
+
+    @hf.effect(timeout=0.01, settle=0.01)
+    def write():
+        may_reply.wait(PATIENCE_S)
+
+    @write.read_back
+    def never_there():
+        return None
+
+    async with hf.Runtime() as runtime:
+        id = await runtime.start(write)
+        assert (await runtime.outcome(id)).status == "unknown"
+        (first,) = await runtime.inbox()
+        may_reply.set()
+
+        async def asked_again():
+            return [item for item in await runtime.inbox() if "It replied" in item.text]
+
+        (second,) = await until(asked_again)
+        assert second.effect == first.effect
+        await runtime.resolve(second.id, applied=True)
+        assert (await runtime.outcome(id)).status == "completed"

@@ -18,6 +18,8 @@ _SETTLING_TURNS = 10
 _PATIENCE_S = 2.0
 _LEAST_WAIT_S = 0.05
 
+# Other steps may carry old facts too, but doing them again would repeat a change.
+_READERS = ("source", "worker", "flow")
 REOPENABLE = ("unknown", "failed", "stale")
 
 
@@ -104,7 +106,8 @@ def steps_to_reopen(history: History) -> list[str]:
             if child.end is None:
                 continue
             unseen = child.end.tick > last_start
-            aged = end and end.status == "stale" and child.evidence.fresh_until < end.at
+            may_read = end and end.status == "stale" and child.start.kind in _READERS
+            aged = may_read and end and child.evidence.fresh_until < end.at
             bad = child.end.status in (*REOPENABLE, "canceled")
             if (aged and (unseen or reads_anew)) or (bad and unseen):
                 reopened.append(child.id)

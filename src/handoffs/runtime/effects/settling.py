@@ -117,7 +117,9 @@ class Settling:
                 return None
         if is_submitted:
             problem = self._problem or "It replied, but its read-back does not find it"
-            return await effects.move(delivery, "miss", problem=problem)
+            # A late reply may have closed an item for this same send. It needs one again.
+            await self._run.host.desk.close_items(delivery)
+            return await effects.move(delivery, "miss", problem=problem, items=())
         if provable and not self._problem:
             return await effects.move(delivery, "rule_out", by=None)
         return delivery
