@@ -223,7 +223,6 @@ class Door:
         puts = [put for _, put in used]
         if self._key and event == "send":
             puts.append(book.claim(self._key, sent.effect, self._key_version))
-        step.announce()
         step.effect = msgspec.structs.replace(sent.effect, reused=False)
         sending = Sending(step, self._target, sent, [record for record, _ in used], puts)
         await sending.over.wait()

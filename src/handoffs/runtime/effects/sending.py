@@ -83,6 +83,7 @@ class Sending:
         try:
             if step.closed:
                 return
+            step.announce()  # only now, so that it shares the commit of `sent`
             before = run.effects.now[effect.id]
             # From here on it may land, so a step that closes meanwhile must count it as in doubt.
             run.effects.now[effect.id] = doubt = msgspec.structs.replace(
