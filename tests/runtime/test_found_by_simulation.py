@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 
+import msgspec
 import pytest
 from pydantic import BaseModel
 
@@ -16,7 +17,7 @@ from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import Call
 from handoffs.testing import JumpClock
 from tests.simulation.flows import ModelCall
-from tests.support import PATIENCE_S, until
+from tests.support import PATIENCE_S, handed_off, until
 
 
 async def test_a_start_that_a_closing_runtime_cuts_short_is_not_acknowledged():
@@ -589,3 +590,31 @@ async def test_a_write_that_is_unknown_again_after_a_late_reply_returns_to_the_i
         assert second.effect == first.effect
         await runtime.resolve(second.id, applied=True)
         assert (await runtime.outcome(id)).status == "completed"
+
+
+async def test_a_retry_passes_over_an_undone_write_to_the_one_made_since():
+    bookings = []
+
+    @hf.effect
+    async def book():
+        bookings.append(1)
+
+    @book.compensate
+    async def cancel():
+        bookings.pop()
+
+    @hf.flow
+    async def job():
+        here = hf.current()
+        await book()
+        if here.attempt == 1:
+            await hf.compensate()
+        # As after a cancel in the middle of the commit that marks the first write as undone.
+        now = BRANCH.get().step.run.effects.now
+        first = next(iter(now.values()))
+        now[first.id] = msgspec.structs.replace(first, state="submitted", version=99)
+        if here.attempt < 3:
+            raise ConnectionError
+
+    assert (await handed_off(hf.options(job, retries=2))).status == "completed"
+    assert bookings == [1]

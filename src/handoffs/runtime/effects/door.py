@@ -103,13 +103,23 @@ class Door:
                     delivery = holder
                 elif holder.effect.state not in UNWRITTEN:
                     raise self._conflict(holder.effect)
-        elif delivery and not self._key and self._id != self._own.id:
-            is_earlier = delivery.effect.step != self._step.id
-            if is_earlier and await self._target.is_undone(self._step, delivery):
-                self._id = self._own.id
-                delivery = await book.load(ledger, self._id)
+        elif not self._key:
+            delivery = await self._past_undone(delivery)
         delivery = delivery or Delivery(msgspec.structs.replace(self._own, id=self._id))
         self._stand_for(delivery.effect)
+        return delivery
+
+    async def _past_undone(self, delivery: Delivery | None) -> Delivery | None:
+        """An earlier write that was undone is not this call. One made since then may be."""
+        step, undone = self._step, set()
+        while delivery and self._id != self._own.id and delivery.effect.step != step.id:
+            if not await self._target.is_undone(step, delivery):
+                break
+            undone.add(self._id)
+            step.stand_for(self._id)
+            later = guards.repeated_write(step)
+            self._id = later if later and later not in undone else self._own.id
+            delivery = await book.load(self._run.ledger, self._id)
         return delivery
 
     def _stand_for(self, effect: Effect) -> None:
