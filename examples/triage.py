@@ -99,7 +99,12 @@ def model_analyst(model: str):
         "stayed exactly the same."
     )
     return hf.Agent(
-        "model_analyst", model=model, instructions=instructions, tools=[counts], output=Verdict
+        "model_analyst",
+        model=model,
+        instructions=instructions,
+        tools=[counts],
+        output=Verdict,
+        max_turns=8,  # it needs two reads; a small model may go on through every window
     )
 
 
