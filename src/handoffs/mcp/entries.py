@@ -80,6 +80,24 @@ class Entry(msgspec.Struct, frozen=True):
         return text
 
 
+class TokenCommand(msgspec.Struct, frozen=True):
+    """A command that prints a token, which is good for `lifetime` seconds unless it says."""
+
+    entry: Entry
+    lifetime: float = 3600.0
+
+
+class RemoteEntry(msgspec.Struct, frozen=True):
+    """A server that is reached over Streamable HTTP."""
+
+    url: str
+    headers: dict[str, str] = {}
+    token: str | TokenCommand | None = None
+
+    def __repr__(self) -> str:  # any part may hold a credential
+        return "<remote entry>"
+
+
 def _filled(text: str, what: str) -> str:
     def value(found: re.Match[str]) -> str:
         name, default = found.groups()
