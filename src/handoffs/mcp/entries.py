@@ -12,6 +12,7 @@ import msgspec
 
 from handoffs.core.errors import UsageError
 from handoffs.core.secrets import CREDENTIAL_NAME
+from handoffs.mcp.jsonc import Document
 
 # A server gets these and its entry's `env`, and so never our other credentials.
 _INHERITED = re.compile(
@@ -20,7 +21,10 @@ _INHERITED = re.compile(
     r"|PROGRAMFILES(\(X86\))?|SYSTEM(DRIVE|ROOT)|TEMP|USER(NAME|PROFILE)|WINDIR"
 )
 _SHORTEST_CREDENTIAL = 6
-_VARIABLE = re.compile(r"\$\{(?:env:)?([^}:]+(?::[^}-][^}]*)?)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(
+    r"\$\$\{|\$\{(?:env:)?([^{}:]+(?::[^{}-][^{}]*)?)(?::-([^{}]*(?:\{[^{}]*\}[^{}]*)?))?\}"
+)
+_NOT_TEXT = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")  # no process can be given these
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -53,11 +57,15 @@ class Entry(msgspec.Struct, frozen=True):
                 return str(value).lower()
             if hasattr(value, "get_secret_value"):
                 value = value.get_secret_value()
-            if not isinstance(value, str | int | float | os.PathLike) or "\0" in str(value):
+            if not isinstance(value, str | int | float | os.PathLike) or _NOT_TEXT.search(
+                str(value)
+            ):
                 raise UsageError(f"{what} holds a {type(value).__name__} that is not plain text.")
-            return _filled(str(value), what) if file else str(value)
+            return filled(str(value), what) if file else str(value)
 
-        folder = Path(text(given.get("cwd") or ".")).expanduser()
+        if any(not key or "=" in str(key) or _NOT_TEXT.search(str(key)) for key in env):
+            raise UsageError(f'{what} has a bad name in `env`. Give each as "NAME": "value".')
+        folder = os.path.expanduser(text(given.get("cwd") or "."))
         return cls(
             os.path.expanduser(text(given["command"])),
             tuple(map(text, args)),
@@ -98,30 +106,31 @@ class RemoteEntry(msgspec.Struct, frozen=True):
         return "<remote entry>"
 
 
-def _filled(text: str, what: str) -> str:
+def filled(text: str, what: str) -> str:
+    """`text` with its variables taken from the environment. `$${` stands for a plain `${`."""
+
     def value(found: re.Match[str]) -> str:
         name, default = found.groups()
-        if name not in os.environ and default is None:
+        if name is None:
+            return "${"
+        if _NOT_TEXT.search(name) or (name not in os.environ and default is None):
             raise UsageError(f"{what} uses {found[0]}, which is not set. Set it, or write it out.")
-        return os.environ.get(name) or default or ""
+        return os.environ.get(name) or filled(default or "", what)
 
     return _VARIABLE.sub(value, text)
 
 
 def listed(config: Mapping[str, Any] | Path) -> dict[str, Any]:
     """The entries that are not disabled, by name and not yet checked."""
-    found: Any = config
-    if isinstance(config, Path):
-        try:
-            found = msgspec.json.decode(config.read_text("utf-8-sig"))
-        except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
-            raise UsageError(f"{config} cannot be read ({error}). Give a JSON file.") from None
+    found: Any = Document.read(config).value if isinstance(config, Path) else config
     if isinstance(found, Mapping):
         found = found.get("mcpServers", found.get("servers", found))
     if not isinstance(found, Mapping) or not found or isinstance(found.get("command"), str):
         raise UsageError('No servers are listed. Give {"mcpServers": {NAME: {"command": ...}}}.')
-    return {
-        name: entry
-        for name, entry in found.items()
-        if not (isinstance(entry, Mapping) and entry.get("disabled"))
-    }
+    return {name: entry for name, entry in found.items() if not is_disabled(entry)}
+
+
+def is_disabled(entry: Any) -> bool:
+    return isinstance(entry, Mapping) and (
+        bool(entry.get("disabled")) or entry.get("enabled") is False
+    )
