@@ -12,15 +12,19 @@ COLUMNS = {
     "runs": "id TEXT, flow TEXT, status TEXT, version INTEGER, fence INTEGER, owner TEXT, "
     "created REAL, updated REAL, note TEXT, position INTEGER",
     "settings": "name TEXT, value BLOB",
+    "uses": "run TEXT, hash TEXT",
 }
 INDEXES = {
     ("blobs", "hash", 1),
     ("cells", "space", 0),
     ("cells", "space,key", 1),
     ("records", "run", 0),
+    ("runs", "flow", 0),
     ("runs", "id", 1),
     ("runs", "status", 0),
     ("settings", "name", 1),
+    ("uses", "hash", 0),
+    ("uses", "run,hash", 1),
 }
 FORMAT = len(migrations.MIGRATIONS)
 

@@ -23,6 +23,7 @@ class MemoryStore(SqliteStore):
     def __init__(self, key):
         super().__init__(":memory:")
         self._db.deserialize(_empty_ledger())
+        self._set("key", key)
         self.key = key
 
     async def _do(self, work, *arguments):

@@ -16,13 +16,14 @@ MIGRATIONS: Sequence[Sequence[str]] = (
     (
         f"PRAGMA application_id = {APPLICATION_ID}",
         "CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID",
-        "INSERT INTO settings VALUES ('key', randomblob(32))",
+        "INSERT INTO settings VALUES ('key', randomblob(32)), ('seal', '')",
         """CREATE TABLE runs (
             id TEXT NOT NULL UNIQUE, flow TEXT NOT NULL, status TEXT NOT NULL,
             version INTEGER NOT NULL, fence INTEGER NOT NULL, owner TEXT,
             created REAL NOT NULL, updated REAL NOT NULL, note TEXT NOT NULL,
             position INTEGER PRIMARY KEY)""",
         "CREATE INDEX runs_by_status ON runs (status)",
+        "CREATE INDEX runs_by_flow ON runs (flow)",
         """CREATE TABLE records (
             position INTEGER PRIMARY KEY, run TEXT NOT NULL, kind TEXT NOT NULL,
             body BLOB NOT NULL)""",
@@ -32,6 +33,8 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             open INTEGER NOT NULL, version INTEGER NOT NULL, UNIQUE (space, key))""",
         "CREATE INDEX open_cells ON cells (space) WHERE open",
         "CREATE TABLE blobs (hash TEXT PRIMARY KEY, body BLOB NOT NULL)",
+        "CREATE TABLE uses (run TEXT, hash TEXT, PRIMARY KEY (run, hash)) WITHOUT ROWID",
+        "CREATE INDEX uses_by_hash ON uses (hash)",
     ),
 )
 

@@ -7,7 +7,7 @@ import contextlib
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -16,7 +16,7 @@ import msgspec
 
 from handoffs.core.errors import LedgerError
 from handoffs.ledger import migrations
-from handoffs.ledger.store import Cell, Put, RunRow, Verdict, Write
+from handoffs.ledger.store import TABLES, Cell, Part, Put, RunRow, Verdict, Write, refusal
 
 T = TypeVar("T")
 
@@ -24,6 +24,9 @@ LOCK_WAIT_S = 15.0
 # Handing work to a thread costs about as much as a sync on a fast disk. While syncs stay under
 # this, the event loop does the work itself; a slow disk or a held lock never blocks it.
 QUICK_SYNC_S = 0.002
+_WATCH_S = 0.025
+_PART_ROWS = 2000
+_PART_BYTES = 2**21
 
 _RUN = "SELECT id, flow, status, version, fence, owner, created, updated, note FROM runs"
 _CELL = "SELECT space, key, body, run, open, version FROM cells"
@@ -35,6 +38,10 @@ _SAVE_RUN = """
 _SAVE_CELL = """
     INSERT INTO cells VALUES (?, ?, ?, ?, ?, 1) ON CONFLICT (space, key) DO UPDATE SET
     body = excluded.body, run = excluded.run, open = excluded.open, version = version + 1"""
+_ERASE_BLOBS = """
+    DELETE FROM blobs WHERE hash IN (SELECT hash FROM uses WHERE run = :run)
+    AND NOT EXISTS (SELECT 1 FROM uses WHERE hash = blobs.hash AND run != :run)"""
+_HAS_TEXT = " OR ".join(f"instr(lower({name}), lower(?))" for name in ("id", "flow", "note"))
 
 _DAMAGED = (
     "is damaged, or is not a ledger. It was left as it is. Restore a backup, or choose another "
@@ -61,14 +68,26 @@ def _as_list(values: Collection[str]) -> str:
     return msgspec.json.encode(list(values)).decode()
 
 
+def _next_rows(cursor: sqlite3.Cursor) -> list[Any]:
+    rows, size = [], 0
+    for row in cursor:
+        rows.append(row)
+        size += sum(len(each) for each in row if type(each) is bytes)
+        if size >= _PART_BYTES or len(rows) == _PART_ROWS:
+            break
+    return rows
+
+
+def _connect(location: str) -> sqlite3.Connection:
+    return sqlite3.connect(location, timeout=0, isolation_level=None, check_same_thread=False)
+
+
 class SqliteStore:
     key: bytes
 
     def __init__(self, location: str) -> None:
         self.location = location
-        self._db = sqlite3.connect(
-            location, timeout=0, isolation_level=None, check_same_thread=False
-        )
+        self._db = _connect(location)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="handoffs-ledger")
         self._on_thread = 0
         self._sync_s = 0.0
@@ -97,13 +116,11 @@ class SqliteStore:
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
+        db.execute("PRAGMA secure_delete = ON")
         if outdated:
             with self._transaction():
                 migrations.migrate(db, self.location)
-        found = db.execute("SELECT value FROM settings WHERE name = 'key'").fetchone()
-        if found is None:
-            raise LedgerError(f"The ledger {self.location} {_DAMAGED}")
-        (self.key,) = found
+        self.key, _ = self._key_and_seal()
 
     async def commit(self, writes: Sequence[Write]) -> list[Verdict]:
         return await self._do(self._commit, writes)
@@ -112,10 +129,32 @@ class SqliteStore:
         rows = await self._select(f"{_RUN} WHERE id = ?", id)
         return RunRow(*rows[0]) if rows else None
 
-    async def runs(self, statuses: Collection[str] = (), limit: int | None = None) -> list[RunRow]:
-        where = f"WHERE status IN ({', '.join('?' * len(statuses))})" if statuses else ""
-        query = f"{_RUN} {where} ORDER BY position DESC LIMIT ?"
-        rows = await self._select(query, *statuses, -1 if limit is None else limit)
+    async def runs(
+        self,
+        statuses: Collection[str] = (),
+        limit: int | None = None,
+        *,
+        flow: str = "",
+        text: str = "",
+        before: str = "",
+    ) -> list[RunRow]:
+        filters = {
+            f"status IN ({', '.join('?' * len(statuses))})": [*statuses],
+            "flow = ?": [flow],
+            f"({_HAS_TEXT})": [text] * 3,
+            "position < (SELECT position FROM runs WHERE id = ?)": [before],
+        }
+        given = {test: values for test, values in filters.items() if any(values)}
+        # One index on both would cost every change of status a page. Most runs complete, so for
+        # any other status its index is the shorter one.
+        by_status = statuses and not (flow and "completed" in statuses)
+        index = "status" if by_status else "flow" if flow else ""
+        rows = await self._select(
+            f"{_RUN} {index and f'INDEXED BY runs_by_{index}'} WHERE {' AND '.join(given) or 1} "
+            "ORDER BY position DESC LIMIT ?",
+            *(value for values in given.values() for value in values),
+            -1 if limit is None else limit,
+        )
         return [RunRow(*row) for row in rows]
 
     async def records(
@@ -136,6 +175,58 @@ class SqliteStore:
     async def open_cells(self, space: str) -> list[Cell]:
         query = f"{_CELL} INDEXED BY open_cells WHERE space = ? AND open ORDER BY rowid"
         return [Cell(*row) for row in await self._select(query, space)]
+
+    async def now(self) -> float | None:
+        return None
+
+    async def changed(self, seen: int | None, timeout_s: float) -> int:
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + timeout_s
+        while True:
+            # The first counts other connections' commits, and the second this one's rows.
+            query = "SELECT data_version + total_changes() FROM pragma_data_version"
+            mark: int = (await self._select(query))[0][0]
+            if mark != seen or clock() >= deadline:
+                return mark
+            await asyncio.sleep(min(_WATCH_S, deadline - clock()))
+
+    async def scrub(self, shrink: bool = False) -> None:
+        if shrink:
+            await self._select("VACUUM")
+        await self._do(self._empty_log)
+
+    async def sealed(self) -> str:
+        return (await self._do(self._key_and_seal))[1]
+
+    async def seal(self, seal: str, expect: str) -> bool:
+        return await self._do(self._if_sealed, expect, lambda: self._set("seal", seal))
+
+    async def dump(self) -> AsyncGenerator[Part, None]:
+        # A connection of its own keeps one snapshot, whatever this store commits meanwhile.
+        with contextlib.closing(await self._do(_connect, self.location)) as db:
+            db.execute("BEGIN")
+            for table, columns in TABLES.items():
+                order = "" if table == "uses" else "ORDER BY rowid"
+                query = f"SELECT {', '.join(columns)} FROM {table} {order}"
+                cursor = await self._do(db.execute, query)
+                while rows := await self._do(_next_rows, cursor):
+                    if table == "cells":
+                        rows = [(*row[:4], bool(row[4]), row[5]) for row in rows]
+                    yield table, rows
+
+    async def load(self, seal: str, key: bytes, parts: AsyncIterable[Part]) -> None:
+        async def change(work: Callable[..., object], *arguments: Any) -> None:
+            if not await self._do(self._if_sealed, seal, lambda: work(*arguments)):
+                raise refusal(self.location, await self.sealed())
+
+        for table in TABLES:
+            await change(self._db.execute, f"DELETE FROM {table}")
+        await change(self._set, "key", key)
+        self.key = key
+        async for table, rows in parts:
+            columns, marks = ", ".join(TABLES[table]), ", ".join("?" * len(TABLES[table]))
+            insert = f"INSERT INTO {table} ({columns}) VALUES ({marks})"
+            await change(self._db.executemany, insert, rows)
 
     async def close(self) -> None:
         await self._do(self._db.close)
@@ -189,24 +280,63 @@ class SqliteStore:
             if db.in_transaction:
                 db.execute("ROLLBACK")
 
+    def _key_and_seal(self) -> tuple[bytes, str]:
+        settings = dict(self._db.execute("SELECT name, value FROM settings"))
+        try:
+            return settings["key"], settings["seal"]
+        except KeyError:
+            raise LedgerError(f"The ledger {self.location} {_DAMAGED}") from None
+
+    def _set(self, name: str, value: bytes | str) -> None:
+        self._db.execute("UPDATE settings SET value = ? WHERE name = ?", (value, name))
+
+    def _if_sealed(self, seal: str, work: Callable[[], object]) -> bool:
+        with self._transaction():
+            if holds := self._key_and_seal()[1] == seal:
+                work()
+        return holds
+
+    def _empty_log(self) -> None:
+        """The write-ahead log keeps old pages, with their erased rows, until it is cut."""
+        is_busy, _, _ = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        if is_busy:
+            error = sqlite3.OperationalError()
+            error.sqlite_errorcode = sqlite3.SQLITE_BUSY
+            raise error
+
     def _commit(self, writes: Sequence[Write]) -> list[Verdict]:
         db = self._db
         verdicts: list[Verdict] = []
-        records: list[tuple[str, str, bytes]] = []
         with self._transaction():
+            key, seal = self._key_and_seal()
+            if seal or key != self.key:
+                raise refusal(self.location, seal)
             for write in writes:
                 verdicts.append(verdict := self._judge(write))
                 if verdict != "ok":
                     continue
-                records += write.records
+                if write.erase:
+                    self._erase(write)
+                elif write.records:
+                    db.executemany("INSERT INTO records VALUES (NULL, ?, ?, ?)", write.records)
                 if write.row:
                     db.execute(_SAVE_RUN, msgspec.structs.astuple(write.row))
                 for put in write.puts:
                     self._put(put.cell)
                 if write.blobs:
                     db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", write.blobs.items())
-            db.executemany("INSERT INTO records VALUES (NULL, ?, ?, ?)", records)
+                    uses = [(write.run, each) for each in write.blobs]
+                    db.executemany("INSERT OR IGNORE INTO uses VALUES (?, ?)", uses)
         return verdicts
+
+    def _erase(self, write: Write) -> None:
+        db, run = self._db, {"run": write.run}
+        # The new records go in first, or SQLite would give them the positions of erased ones.
+        (last,) = db.execute("SELECT max(position) FROM records").fetchone()
+        db.executemany("INSERT INTO records VALUES (NULL, ?, ?, ?)", write.records)
+        db.execute("DELETE FROM records WHERE run = ? AND position <= ?", (write.run, last))
+        db.execute(_ERASE_BLOBS, run)
+        db.execute("DELETE FROM uses WHERE run = :run", run)
 
     def _judge(self, write: Write) -> Verdict:
         if write.fence is not None or write.version is not None:
