@@ -17,10 +17,10 @@ from pydantic import PydanticUserError, TypeAdapter
 
 from handoffs.cli.loading import Flow
 from handoffs.cli.screen import Line, Screen
-from handoffs.cli.values import expected, meanings
 from handoffs.cli.wording import block, table
 from handoffs.core.errors import UsageError
 from handoffs.core.payloads import encode, explain
+from handoffs.runtime.typed import expected, meanings
 
 _Kind = inspect.Parameter
 _COLLECTIONS = (list, set, frozenset, tuple, abc.Sequence, abc.Collection, abc.Iterable, abc.Set)

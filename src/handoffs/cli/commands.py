@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 from typing import Literal
 
+import msgspec
+
 from handoffs.cli import items, reports
-from handoffs.cli.gates import gate_view, gates_lines
+from handoffs.cli.changes import changes_lines
+from handoffs.cli.costs import cost_lines
+from handoffs.cli.gates import gates_lines
+from handoffs.cli.graphs import mermaid_lines, timeline_lines
 from handoffs.cli.grounds import Grounds
 from handoffs.cli.options import COMMON, Common
 from handoffs.cli.screen import Line
-from handoffs.cli.session import COMPLETED, NOT_COMPLETED, Session, is_orphaned
+from handoffs.cli.session import COMPLETED, NOT_COMPLETED, Session
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import Status
 from handoffs.ledger import views
 from handoffs.ledger.views import View
+from handoffs.ledger.views.costs import costs_of
 
 
 def run(file: str, /, *args: str, id: str | None = None, common: Common = COMMON) -> int:
@@ -120,35 +127,68 @@ async def runs(
     if session.has_ledger:
         async with session.open() as runtime:
             rows = await runtime.runs(*filter(None, [status]), limit=limit and limit + 1)
-            found = [views.row_view(row, await is_orphaned(runtime, row)) for row in rows]
+            found = [views.row_view(row, await runtime.host.is_orphaned(row)) for row in rows]
     _list(session, found[:limit], reports.runs_lines, "No runs.")
     if limit and len(found) > limit and not common.json:
         session.err.say(f"These are the newest {limit}. Raise --limit for more.")
 
 
-async def show(run: str, /, *, all: bool = False, common: Common = COMMON) -> None:
-    """Show one run as a tree of its steps.
+async def show(
+    run: str,
+    /,
+    *,
+    timeline: bool = False,
+    mermaid: bool = False,
+    diffs: bool = False,
+    costs: bool = False,
+    all: bool = False,
+    common: Common = COMMON,
+) -> None:
+    """Show one run: as a tree of its steps, unless an option names another view.
 
     Parameters
     ----------
     run
         The run's id.
+    timeline
+        When each step ran.
+    mermaid
+        The causal graph, as a Mermaid flowchart.
+    diffs
+        Each version of its shared states and artifacts.
+    costs
+        Tokens and money, by worker, model and round.
     all
-        Do not fold the completed steps of a large fan-out.
+        Fold nothing and cut nothing short.
     """
-    session = common.session()
+    if timeline + mermaid + diffs + costs > 1:
+        raise UsageError("Give only one of --timeline, --mermaid, --diffs and --costs.")
+    session, whole = common.session(), all or common.json
     async with session.open() as runtime:
         row = await runtime.host.desk.row(run)
         history = await views.history_of(runtime.host.ledger, run)
-        folding = None if all or common.json else views.Folding()
-        view = views.run_view(row, await is_orphaned(runtime, row), history, folding)
-    if common.json:
-        view["messages"] = views.messages_view(history)
-    session.report(view, lambda: reports.run_lines(session, view, all))
+        orphaned = await runtime.host.is_orphaned(row)
+    if timeline:
+        view = views.timeline_view(history, views.Outline(history, whole=whole), time.time())
+        session.report(view, lambda: timeline_lines(view))
+    elif mermaid:
+        view = views.graph_view(history, views.Outline(history, whole=whole))
+        session.report(view, lambda: mermaid_lines(view))
+    elif diffs:
+        view = views.changes_view(history, None if whole else views.LATEST_VERSIONS)
+        session.report(view, lambda: changes_lines(view))
+    elif costs:
+        spent = costs_of(history)
+        session.report(msgspec.to_builtins(spent), lambda: list(cost_lines(spent))[1:])
+    else:
+        view = views.run_view(row, orphaned, history, None if whole else views.Folding())
+        if common.json:
+            view["messages"] = views.messages_view(history)
+        session.report(view, lambda: reports.run_lines(session, view, all))
 
 
 async def why(id: str, /, *, all: bool = False, common: Common = COMMON) -> None:
-    """Show what a result rests on: its claims, checks and facts.
+    """Show what a result rests on, down to its facts, and what used it.
 
     Parameters
     ----------
@@ -181,7 +221,7 @@ async def gates(*, common: Common = COMMON) -> None:
     session, found = common.session(), []
     if session.has_ledger:
         async with session.open() as runtime:
-            found = [gate_view(gate) for gate in await runtime.gates()]
+            found = [views.gate_view(gate) for gate in await runtime.gates()]
     _list(session, found, gates_lines, "No named gate has been used.")
 
 

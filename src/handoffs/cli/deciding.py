@@ -8,7 +8,6 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from handoffs.cli import items
 from handoffs.cli.options import DECIDING, Deciding
 from handoffs.cli.screen import Line
 from handoffs.cli.session import COMPLETED
@@ -16,6 +15,7 @@ from handoffs.core.effects import Effect
 from handoffs.core.errors import UsageError
 from handoffs.core.inbox import InboxItem
 from handoffs.ledger.views import View, effect_view, item_view
+from handoffs.runtime import typed
 from handoffs.runtime.runtime import Runtime
 
 
@@ -29,7 +29,7 @@ def answer(id: str, value: str, /, *, deciding: Deciding = DECIDING) -> int:
     value
         Text, a number, yes or no, or JSON: whichever the question expects.
     """
-    return _decide(deciding, lambda runtime: items.answer(runtime, id, value, deciding.by))
+    return _decide(deciding, lambda runtime: typed.answer(runtime, id, value, deciding.by))
 
 
 def extend(
@@ -113,7 +113,7 @@ def resolve(
     """
     if applied == not_applied:
         raise UsageError("Say what happened to the write: either --applied or --not-applied.")
-    return _decide(deciding, lambda rt: items.resolve(rt, id, applied, value, deciding.by))
+    return _decide(deciding, lambda rt: typed.resolve(rt, id, applied, value, deciding.by))
 
 
 def _decide(

@@ -6,19 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from handoffs.cli.screen import Line
 from handoffs.cli.wording import age, ago, heading, table, when
-from handoffs.core.gates import GateStatistics
-from handoffs.ledger.views.parts import View, fields_of, moment
+from handoffs.ledger.views import View
 
 _COUNTS = ("admitted", "refused", "proceeded")
-
-
-def gate_view(gate: GateStatistics) -> View:
-    view = fields_of(gate)
-    del view["waiting"]  # only a waiting process knows
-    return view | {
-        "holders": [fields_of(each) | {"since": moment(each.since)} for each in gate.holders],
-        "paused_until": moment(gate.paused_until) if gate.paused_until else None,
-    }
 
 
 def gates_lines(gates: Sequence[View]) -> Iterator[Line]:

@@ -6,6 +6,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from handoffs.cli.changes import change_lines
+from handoffs.cli.graphs import label_spans
 from handoffs.cli.reports import decision_lines, effect_lines, ending_lines
 from handoffs.cli.screen import Line, Span, paragraph
 from handoffs.cli.wording import brief, call, duration, heading, labelled, mark, plural, when, word
@@ -18,6 +20,10 @@ _USES = {
     "rested_on": "relied on by",
     "handed": "handed to",
     "received": "received by",
+    "shown": "shown to a person by",
+    "stored": "stored as",
+    "read": "read by",
+    "had": "in hand for",
 }
 
 
@@ -40,6 +46,8 @@ class Grounds:
     def lines(self) -> Iterator[Line]:
         view = self._view
         yield from self._claim(view)
+        if view["change"]:
+            yield from change_lines(view["change"])
         yield from effect_lines(view["effects"], self._all)
         yield from decision_lines(view["asked"])
         if self._claims:
@@ -54,6 +62,12 @@ class Grounds:
         for fact in self._facts:
             yield from self._fact(fact)
         yield from _left_out(view["facts"], self._facts, "fact")
+        users = view["used_by"] if self._all else view["used_by"][:_LISTED]
+        yield from heading("Used by") if users else ()
+        for user in users:
+            how = (f"{_USES[user['how']]} ", "dim")
+            yield Line(how, *label_spans(user), (f"  {user['id']}", "dim"), lead="  ", hang="    ")
+        yield from _left_out(view["used_by"], users, "step")
 
     def _value(self, value: Any) -> str:
         return json.dumps(value, ensure_ascii=False) if self._all else brief(value, _VALUE_CHARS)
@@ -75,7 +89,7 @@ class Grounds:
             yield labelled("said", (warning, "red"), self._value(claim["rejected_value"]))
         for place, check in enumerate(claim.get("checks", ())):
             yield labelled("" if place else "checks", *self._check(check))
-        if doubt := _doubt(claim):
+        if doubt := claim["doubt"]:
             yield labelled("inference", (doubt, "yellow"))
 
     def _check(self, check: View) -> list[Span]:
@@ -112,18 +126,6 @@ class Grounds:
                 f" at {duration(use['age'])} old",
                 indent=4,
             )
-
-
-def _doubt(claim: View) -> str:
-    if "value" not in claim and "so_far" not in claim:
-        return ""
-    if claim["inference"]:
-        return "This is only an inference: it was drafted, and not read."
-    if claim["kind"] == "worker" and not claim["checks"]:
-        return "No check ties this result to what was read. It is the worker's word."
-    if claim["unchecked"]:
-        return f"No check names {', '.join(claim['unchecked'])}. That is the worker's word."
-    return ""
 
 
 def _left_out(all: Sequence[View], shown: Sequence[View], noun: str) -> Iterator[Line]:

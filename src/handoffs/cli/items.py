@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from handoffs.cli.evidence import evidence_lines
 from handoffs.cli.screen import Line
 from handoffs.cli.session import Session
-from handoffs.cli.values import expected, read_answer, read_json, yes_or_no
 from handoffs.cli.wording import ago, block, in_full, labelled, labelled_block
-from handoffs.core.effects import Effect
 from handoffs.core.errors import UsageError
 from handoffs.core.inbox import InboxItem, ItemKind
 from handoffs.ledger.views import View
 from handoffs.runtime.runtime import Runtime
+from handoffs.runtime.typed import answer, expected, resolve, yes_or_no
 
 _ITEMS_SHOWN = 5
 
@@ -52,23 +50,6 @@ def _unknown_details(item: View) -> Iterator[Line]:
 
 def _has_result(item: View) -> bool:
     return bool(item["schema"]) and item["schema"].get("type") != "null"
-
-
-async def answer(runtime: Runtime, id: str, text: str, by: str | None = None) -> InboxItem:
-    item, _ = await runtime.host.desk.item(id)
-    return await runtime.answer(id, read_answer(text, item.schema), by=by)
-
-
-async def resolve(
-    runtime: Runtime, id: str, applied: bool, text: str | None, by: str | None = None
-) -> tuple[Effect, str]:
-    """The settled effect, and the run that waited for it. An effect may have no inbox item."""
-    item = None
-    with contextlib.suppress(UsageError):
-        item, _ = await runtime.host.desk.item(id)
-    value = None if text is None else read_json(text, item.schema if item else None)
-    effect = await runtime.resolve(id, applied, value=value, by=by)
-    return effect, (item or effect).run
 
 
 async def _approve_or_deny(runtime: Runtime, id: str, reply: str) -> InboxItem:

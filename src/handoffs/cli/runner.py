@@ -11,7 +11,7 @@ from handoffs.cli import folders
 from handoffs.cli.interrupts import until_interrupted
 from handoffs.cli.loading import Flow, FlowFile, flow_of, split
 from handoffs.cli.reports import outcome_lines
-from handoffs.cli.session import COMPLETED, NOT_COMPLETED, Session, is_orphaned
+from handoffs.cli.session import COMPLETED, NOT_COMPLETED, Session
 from handoffs.core.errors import HandoffsError, LedgerError, UsageError
 from handoffs.ledger.store import RunRow
 from handoffs.ledger.views import View, history_of, outcome_view
@@ -96,7 +96,7 @@ class _Runner:
                     id: self._folders[id] for id in self._folders.keys() & {row.id for row in rows}
                 }
                 for row in reversed(rows):
-                    if self._is_ours(row) and await is_orphaned(runtime, row):
+                    if self._is_ours(row) and await runtime.host.is_orphaned(row):
                         await self._take_up(runtime, row)
             except LedgerError as error:
                 if self._once:
@@ -130,7 +130,7 @@ class _Runner:
         done = {outcome["run"] for outcome in outcomes}
         for id in (row.id for row in before if self._folders.get(row.id) == folder):
             row = await runtime.host.desk.row(id)
-            if id not in done and await is_orphaned(runtime, row):
+            if id not in done and await runtime.host.is_orphaned(row):
                 self._given_up[id] = row.version
                 self._session.complain(f"The runner in {folder} left run {id} unfinished.")
             else:

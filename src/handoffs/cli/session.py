@@ -13,8 +13,6 @@ from typing import Any
 from handoffs.cli.screen import Line, Screen, standard_screens
 from handoffs.core.errors import UsageError
 from handoffs.ledger.location import locate
-from handoffs.ledger.store import RunRow
-from handoffs.runtime.host import ACTIVE
 from handoffs.runtime.runtime import Runtime
 
 COMPLETED, NOT_COMPLETED, WRONG_USE, WAITING = range(4)
@@ -82,8 +80,3 @@ class Session:
         message = _COMMAND_IN_MESSAGE.sub(lambda found: f"`{found[1]}{option}`", message)
         first, *rest = message.split("\n")
         self.err.show([Line(("Error: ", "bold red"), first), *(Line(f"  {row}") for row in rest)])
-
-
-async def is_orphaned(runtime: Runtime, row: RunRow) -> bool:
-    """Whether a run has work to do and no live process is doing it."""
-    return row.status in ACTIVE and await runtime.host.is_free(row)

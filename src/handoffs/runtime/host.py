@@ -210,6 +210,10 @@ class Host:
     async def is_free(self, row: RunRow) -> bool:
         return row.owner in (None, self.owner.id) or not await self.owner.is_present(row.owner)
 
+    async def is_orphaned(self, row: RunRow) -> bool:
+        """Whether a run has work to do and no live process is doing it."""
+        return row.status in ACTIVE and await self.is_free(row)
+
     def drive(self, id: str, entry: Entry, seen: RunRow | None = None) -> Driver:
         self.drivers[id] = driver = Driver(self, id, entry, seen)
         driver.task.add_done_callback(lambda _: self._driven(id, seen, driver))

@@ -9,7 +9,11 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from handoffs.core.facts import Evidence, Fact
+from handoffs.core.inbox import InboxItem
 from handoffs.ledger.history import History, StepLog
+from handoffs.ledger.views.changes import DIFF_LINES, change_by
+from handoffs.ledger.views.labels import Labels
+from handoffs.ledger.views.links import Links, had_by_caller
 from handoffs.ledger.views.parts import (
     View,
     effects_below,
@@ -17,37 +21,53 @@ from handoffs.ledger.views.parts import (
     item_view,
     moment,
     result_view,
+    step_named,
 )
 from handoffs.ledger.views.trees import step_view
 
 _USES_LISTED = 20
 
 
-def grounds_view(history: History, step: StepLog) -> View:
+def grounds_view(history: History, step: StepLog, most: int | None = None) -> View:
     """The step, with the `claims` made at or below it or handed to it, and the `facts` behind them.
 
+    `sources` are the steps that went straight into it, and `used_by` those that it went into. Each
+    list is cut to `most`, keeping what went wrong or is cited, and `counts` has its full length.
     This is the one view that holds a result which did not pass, as `rejected_value`.
     """
-    handed = _given_to(history, step)
+    links = Links(history)
+    labels, handed = Labels(history, links.states), _given_to(history, step)
     around = {each.id: each for top in (step, *handed) for each in top.walk()}
     claims = [each for each in around.values() if each is not step and _claims_something(each)]
-    asked = [item for item in history.items.values() if item.step in around]
-    facts = Evidence(each.evidence for each in (*handed, *around.values()))
-    behind = {fact.id for fact in step.evidence}
+    facts = list(Evidence(each.evidence for each in (*handed, *around.values())))
+    sources, users = links.into(step), links.out_of(step)
+    if most:
+        claims.sort(key=lambda claim: bool(claim.end and claim.end.status == "completed"))
+        direct = {f"{history.run}/{link.source.id}" for link in sources}
+        facts.sort(key=lambda fact: fact.id not in direct)
     rejected = {
         s.fact.id for s in around.values() if s.fact and s.end and s.end.status == "rejected"
     }
-    uses = _Uses(history, step, behind)
+    uses = _Uses(history, step, {fact.id for fact in step.evidence})
+    effects = effects_below(history, step)
+    asked = [item for item in history.items.values() if item.step in around]
+    lists = {"claims": claims, "facts": facts, "sources": sources, "used_by": users}
     return {
         **_claim_view(history, step),
         "run": history.run,
-        "claims": [_claim_view(history, each) for each in claims],
-        "effects": effects_below(history, step),
-        "asked": [item_view(item) for item in asked],
+        "label": labels.of(step),
+        "change": change_by(history, step.id, most and DIFF_LINES),
+        "claims": [_claim_view(history, each) for each in claims[:most]],
+        "effects": effects[:most],
+        "asked": [item_view(item) for item in asked[:most]],
         "facts": [
             fact_view(fact) | {"rejected": fact.id in rejected, "uses": uses.of(fact)}
-            for fact in facts
+            for fact in facts[:most]
         ],
+        "sources": [labels.of(link.source) | {"how": link.how} for link in sources[:most]],
+        "used_by": [labels.of(link.user) | {"how": link.how} for link in users[:most]],
+        "counts": {name: len(each) for name, each in lists.items()}
+        | {"effects": len(effects), "asked": len(asked)},
     }
 
 
@@ -59,11 +79,7 @@ def _claims_something(step: StepLog) -> bool:
 def _given_to(history: History, step: StepLog) -> list[StepLog]:
     """The steps whose results it was handed. An effect also rests on what its caller had."""
     given = [history.steps[id] for id in step.start.handed]
-    if step.start.kind == "effect" and (caller := history.steps.get(step.start.parent)):
-        given += [history.steps[id] for id in caller.start.handed]
-        earlier = (each for each in caller.children if each.end and each.end.tick < step.start.tick)
-        given += [each for each in earlier if each.evidence]
-    return given
+    return given + had_by_caller(history, step) if step.start.kind == "effect" else given
 
 
 def _claim_view(history: History, step: StepLog) -> View:
@@ -74,7 +90,20 @@ def _claim_view(history: History, step: StepLog) -> View:
             view["inference"] |= step.start.kind == "model"
         elif end.status == "rejected" or not step.fact:  # a fact stands even when it is old
             view["rejected_value"] = end.value.plain()
-    return view | {"unchecked": _unchecked(step, view.get("value", view.get("so_far")))}
+    view["unchecked"] = _unchecked(step, view.get("value", view.get("so_far")))
+    return view | {"doubt": _doubt(view)}
+
+
+def _doubt(claim: View) -> str:
+    if "value" not in claim and "so_far" not in claim:
+        return ""
+    if claim["inference"]:
+        return "This is only an inference: it was drafted, and not read."
+    if claim["kind"] == "worker" and not claim["checks"]:
+        return "No check ties this result to what was read. It is the worker's word."
+    if claim["unchecked"]:
+        return f"No check names {', '.join(claim['unchecked'])}. That is the worker's word."
+    return ""
 
 
 def _unchecked(step: StepLog, value: object) -> list[str]:
@@ -91,6 +120,10 @@ class _Uses:
         self._citing: defaultdict[str, list[StepLog]] = defaultdict(list)
         self._handed_to: defaultdict[str, list[StepLog]] = defaultdict(list)
         self._resting: dict[str, StepLog] = {}
+        self._shown: defaultdict[str, list[InboxItem]] = defaultdict(list)
+        for item in history.items.values():
+            for fact in item.evidence if item.step in history.steps else ():
+                self._shown[fact.id].append(item)
         for step in history.steps.values():
             for id in step.start.handed:
                 self._handed_to[id].append(step)
@@ -117,11 +150,12 @@ class _Uses:
         for step in self._citing[fact.id]:
             assert step.end
             yield step, "cited", step.end.at
+        for item in self._shown[fact.id]:
+            yield self._history.steps[item.step], "shown", item.asked_at.timestamp()
         top = self._top
         if top.end and top.start.kind == "worker" and fact.id in self._behind:
             yield top, "rested_on", top.end.at
-        run, _, id = fact.id.rpartition("/")
-        reading = holder = self._history.steps.get(id) if run == self._history.run else None
+        reading = holder = step_named(self._history, fact.id)
         while holder and holder.end:
             for step in self._handed_to[holder.id]:
                 yield step, "handed", step.start.at

@@ -9,6 +9,7 @@ import msgspec
 
 from handoffs.core.effects import Effect
 from handoffs.core.facts import Check, Fact
+from handoffs.core.gates import GateStatistics
 from handoffs.core.inbox import InboxItem
 from handoffs.core.outcomes import Reason
 from handoffs.ledger.history import History, StepLog
@@ -24,6 +25,12 @@ _EFFECT_FIELDS = ("id", "name", "action", "state", "key", "run", "at", "by", "co
 
 def moment(at: float) -> str:
     return str(msgspec.to_builtins(datetime.fromtimestamp(at, UTC)))
+
+
+def step_named(history: History, id: str) -> StepLog | None:
+    """The step of this outcome or fact, if it is of this run."""
+    run, _, step = id.rpartition("/")
+    return history.steps.get(step) if run == history.run else None
 
 
 def fields_of(struct: msgspec.Struct) -> View:
@@ -43,6 +50,15 @@ def check_view(check: Check) -> View:
 
 def fact_view(fact: Fact) -> View:
     return fields_of(fact)
+
+
+def gate_view(gate: GateStatistics) -> View:
+    view = fields_of(gate)
+    del view["waiting"]  # only a waiting process knows
+    return view | {
+        "holders": [fields_of(each) | {"since": moment(each.since)} for each in gate.holders],
+        "paused_until": moment(gate.paused_until) if gate.paused_until else None,
+    }
 
 
 def item_view(item: InboxItem) -> View:

@@ -47,6 +47,7 @@ def step_view(history: History, step: StepLog) -> View:
         "name": start.name,
         "input": start.input.plain() if start.input else {},
         "attempt": start.attempt,
+        "round": start.round,
         "started_at": moment(start.at),
         "ended_at": end and moment(end.at),
         "seconds": end and round(end.at - start.at, 6),
@@ -67,7 +68,7 @@ def _late_view(late: Late) -> View:
 
 def tree_view(history: History, folding: Folding | None = None) -> View:
     """The root, with `children` in the order they began and what was `folded` out of them."""
-    notable = _notable(history)
+    notable = notable_steps(history)
     chars = _distinct_chars(history)
     waiting = {item.step: item.id for item in history.open_items()}
 
@@ -107,7 +108,7 @@ def _fold(
     return shown, folded
 
 
-def _notable(history: History) -> set[str]:
+def notable_steps(history: History) -> set[str]:
     """The steps that did not simply complete, and all above them."""
     found: set[str] = set()
     for step in history.steps.values():

@@ -8,8 +8,11 @@ from typing import Any
 
 import msgspec
 
+from handoffs.core.effects import Effect
 from handoffs.core.errors import UsageError
+from handoffs.core.inbox import InboxItem
 from handoffs.ledger.views import View
+from handoffs.runtime.runtime import Runtime
 
 _TRUTH = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 _TYPES = {
@@ -57,6 +60,23 @@ def _first_to_fit(values: list[Any], schema: View | None, otherwise: Any) -> Any
     import jsonschema
 
     return next(filter(jsonschema.Draft202012Validator(schema or {}).is_valid, values), otherwise)
+
+
+async def answer(runtime: Runtime, id: str, text: str, by: str | None = None) -> InboxItem:
+    item, _ = await runtime.host.desk.item(id)
+    return await runtime.answer(id, read_answer(text, item.schema), by=by)
+
+
+async def resolve(
+    runtime: Runtime, id: str, applied: bool, text: str | None, by: str | None = None
+) -> tuple[Effect, str]:
+    """The settled effect, and the run that waited for it. An effect may have no inbox item."""
+    item = None
+    with contextlib.suppress(UsageError):
+        item, _ = await runtime.host.desk.item(id)
+    value = None if text is None else read_json(text, item.schema if item else None)
+    effect = await runtime.resolve(id, applied, value=value, by=by)
+    return effect, (item or effect).run
 
 
 def expected(schema: View, root: View | None = None, depth: int = 0) -> str:

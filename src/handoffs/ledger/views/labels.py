@@ -1,0 +1,65 @@
+"""A step in a few words, as a graph, a timeline or a list of links names it."""
+
+from __future__ import annotations
+
+from handoffs.core.payloads import preview
+from handoffs.ledger.history import History, StepLog
+from handoffs.ledger.views.changes import StateLog
+from handoffs.ledger.views.parts import View, effect_of, moment
+
+_DETAIL_CHARS = 80
+
+
+class Labels:
+    """A label never holds a result, so it cannot pass on one that was rejected."""
+
+    def __init__(self, history: History, states: dict[str, StateLog]) -> None:
+        self._history = history
+        self._waiting = {item.step: item.id for item in history.open_items()}
+        self._versions: dict[str, View] = {
+            each.step: {"kind": "artifact", "name": f"{each.name} v{each.version}", "detail": ""}
+            for each in history.artifacts.values()
+        }
+        for state in states.values():
+            for version, write in enumerate(state.writes[1:], start=1):
+                name = f"{', '.join(write.value.plain())} v{version}"
+                self._versions[write.step] = {
+                    "kind": "state",
+                    "name": name,
+                    "detail": f"by {write.by}",
+                }
+            for version, keys in state.outdated.items():
+                for key, written in keys.items():
+                    if written:
+                        stale = {"status": "stale", "detail": f"{key} outdated by v{version}"}
+                        self._versions[state.writes[written].step] |= stale
+
+    def of(self, step: StepLog) -> View:
+        """`status` is its outcome's, but `stale` for a state's entry that was later outdated."""
+        history, start, end, effect = self._history, step.start, step.end, effect_of(step)
+        waits_for = self._waiting.get(step.id)
+        return {
+            "id": f"{history.run}/{step.id}",
+            **_naming(step),
+            "status": end.status if end else "input_required" if waits_for else "open",
+            "waits_for": waits_for,
+            "effect": effect and history.effects[effect.id].state,
+            "attempt": start.attempt,
+            "round": start.round,
+            "inference": bool(end and end.inference),
+            "late": bool(step.late),
+            "started_at": moment(start.at),
+            "seconds": end and round(end.at - start.at, 6),
+        } | self._versions.get(step.id, {})
+
+
+def _naming(step: StepLog) -> View:
+    start = step.start
+    kind, name, given = start.kind, start.name, start.input.plain() if start.input else {}
+    if (kind, name) == ("note", "apply"):
+        return {"kind": "state", "name": ", ".join(given["expected"]), "detail": "not written"}
+    if kind in ("model", "note"):  # their input is a digest
+        given = {"turn": given["turn"]} if "turn" in given else {}
+    elif "question" in given and kind == "question":
+        given = given["question"]
+    return {"kind": kind, "name": name, "detail": preview(given, _DETAIL_CHARS)}
