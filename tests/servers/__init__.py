@@ -8,6 +8,7 @@ import pytest
 
 HERE = Path(__file__).parent
 INSTALLED = HERE.parent.parent / ".venv-servers"
+EVERYTHING = [sys.executable, str(HERE / "everything.py")]
 
 
 def faulty(folder, *flags):
@@ -23,8 +24,7 @@ def events(folder, kind):
 
 
 def real(name):
-    for folder in ("bin", "node_modules/.bin"):
-        if (path := INSTALLED / folder / name).exists():
-            return str(path)
+    if (path := INSTALLED / "bin" / name).exists():
+        return str(path)
     give_up = pytest.fail if os.environ.get("HANDOFFS_REQUIRE_SERVERS") else pytest.skip
     return give_up(f"{name} is not installed. Run tests/servers/install.sh.")

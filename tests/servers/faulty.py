@@ -1,17 +1,32 @@
 """A stdio MCP server that misbehaves on request.
 
 Flags: legacy, modern (one era only), deaf (ignores unknown methods), touchy (exits at them),
-held (reads nothing until the file `go` exists), broken (exits while the file `broken` exists).
+held (reads nothing until the file `go` exists), broken (exits while the file `broken` exists),
+stubborn (ignores SIGTERM, and outlives its input by a minute),
+quick (for benchmarks: prints no banner, logs only its start, and answers calls in order).
+
+Tools: echo and notes read, note writes, and crash writes and then exits with code 37. A `text` that
+starts with "slow" is answered once the file `answer` exists. One that is a key of JUNK prints junk.
 """
 
 import json
 import os
+import signal
 import sys
 import threading
 import time
 
 FLAGS = sys.argv[1:]
 VERSION = "io.modelcontextprotocol/protocolVersion"
+QUICK = "quick" in FLAGS
+INFO = {"name": "faulty", "version": "1"}
+UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
+JUNK = {
+    "junk line": b"Server ready!\n",
+    "junk json": b'{"level": "info"}\n42\nnull\n',
+    "junk bytes": b"\xff\xfe caf\xe9\n",
+    "junk partial": b"working... ",
+}
 TEXT = {"type": "string"}
 PROPERTIES = {"text": TEXT, "error": TEXT, "from": TEXT, "times": {"type": "integer", "default": 1}}
 TOOLS = [
@@ -23,6 +38,7 @@ TOOLS = [
     }
     for name, required in {"echo": ["text"], "notes": [], "note": ["text"], "crash": []}.items()
 ]
+FIRST_PAGE = {"tools": TOOLS[:2], "nextCursor": "2"}
 lock = threading.Lock()
 
 
@@ -31,9 +47,20 @@ def event(kind, detail=""):
         file.write(f"{kind} {detail}\n")
 
 
-def send(**message):
+def emit(data):
     with lock:
-        print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+
+def send(**message):
+    emit(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+
+def reply(id, meta, result, **if_modern):
+    if VERSION in meta:
+        result = {**result, **if_modern, "resultType": "complete"}
+    send(id=id, result=result)
 
 
 def wait_for(name):
@@ -43,7 +70,7 @@ def wait_for(name):
 
 def call(id, name, arguments, meta):
     text = arguments.get("text", "")
-    if name in ("note", "crash") and text != "refused":
+    if name in ("note", "crash") and text != "refused" and not QUICK:
         event("write", text)
     if name == "crash":
         print("fatal: disk on fire", os.environ.get("API_KEY", ""), file=sys.stderr, flush=True)
@@ -60,21 +87,27 @@ def call(id, name, arguments, meta):
         send(id="question", method="roots/list")
     if text == "key":
         text = os.environ["API_KEY"]
-    content = [{"type": "text", "text": arguments.get("error", text)}]
-    send(id=id, result={"content": content, "isError": "error" in arguments})
+    if text in JUNK:
+        emit(JUNK[text])
+    content = [{"type": "text", "text": arguments.get("error", text * arguments.get("times", 1))}]
+    reply(id, meta, {"content": content, "isError": "error" in arguments})
 
 
+if "stubborn" in FLAGS:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
 event("start", os.getpid())
 if "broken" in FLAGS and os.path.exists("broken"):
     sys.exit("no database")
 if "held" in FLAGS:
     wait_for("go")
-print("Server ready!\nworking... ", end="", flush=True)
+if not QUICK:
+    emit(JUNK["junk line"] + JUNK["junk partial"])
 for line in sys.stdin:
     message = json.loads(line)
     id, method, params = message.get("id"), message.get("method"), message.get("params", {})
     meta = params.get("_meta", {})
-    event(method or "answered", json.dumps(message.get("result", params)))
+    if not QUICK:
+        event(method or "answered", json.dumps(message.get("result", params)))
     if id is None or method is None:
         continue
     if ("legacy" if VERSION in meta else "modern") in FLAGS:
@@ -83,18 +116,23 @@ for line in sys.stdin:
         if "deaf" not in FLAGS:
             send(id=id, error={"code": -32601, "message": "Method not found"})
     elif method == "initialize":
-        send(id=id, result={"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}})
+        version = params["protocolVersion"] if QUICK else "2024-11-05"
+        hello = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": INFO}
+        send(id=id, result=hello)
     elif method == "server/discover":
-        send(id=id, result={"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}})
+        hello = {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
+        reply(id, meta, hello, _meta={"io.modelcontextprotocol/serverInfo": INFO}, **UNCACHED)
     elif method == "tools/list":
-        page = {"tools": TOOLS[2:]} if params else {"tools": TOOLS[:2], "nextCursor": "2"}
-        send(id=id, result=page)
+        page = {"tools": TOOLS[2:]} if "cursor" in params else FIRST_PAGE
+        reply(id, meta, page, **UNCACHED)
     elif method == "tools/call":
-        work = id, params["name"], params["arguments"], meta
-        threading.Thread(target=call, args=work, daemon=True).start()
+        work = id, params["name"], params.get("arguments", {}), meta
+        call(*work) if QUICK else threading.Thread(target=call, args=work, daemon=True).start()
     elif method == "subscriptions/listen":
         tag = {"_meta": {"io.modelcontextprotocol/subscriptionId": id}}
         send(method="notifications/subscriptions/acknowledged", params=tag)
         send(method="notifications/cancelled", params={"requestId": id})
     else:
-        send(id=id, result={})
+        reply(id, meta, {})
+if "stubborn" in FLAGS:
+    time.sleep(60)
