@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
 from handoffs.core.artifacts import handle_of
 from handoffs.core.effects import Effect
 from handoffs.core.facts import NO_EVIDENCE, Evidence, Fact
 from handoffs.core.inbox import InboxItem
 from handoffs.core.outcomes import NO_USAGE, InputRequired, Outcome, Reason, Usage, build
+from handoffs.core.payloads import digest
 from handoffs.ledger.ledger import Ledger
 from handoffs.ledger.records import (
     ROOT,
@@ -50,9 +53,21 @@ class StepLog(msgspec.Struct):
     effect: Effect | None = None  # the one it stands for; `History.effects` has its latest state
     effects: tuple[Effect, ...] = ()  # all below it, as they were when it ended
     charged: Usage = NO_USAGE  # for a model call: all of its tries, answered or not
+    charged_before: Usage = NO_USAGE  # all of those but the last
+    reserved: Reserved | None = None  # for the last
     worked_s: float = 0.0
     grants: dict[str, dict[str, float]] = {}
     refused: bool = False  # a budget kept it from starting
+
+    @property
+    def last_try(self) -> Usage:
+        return without(self.charged, self.charged_before)
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether the provider counted a model call's last try, or else the reservation stands."""
+        used, held = self.last_try, self.reserved.usage if self.reserved else NO_USAGE
+        return (used.input_tokens, used.output_tokens) != (held.input_tokens, held.output_tokens)
 
     def walk(self) -> Iterator[StepLog]:
         """This step and all below it, parents first."""
@@ -60,6 +75,14 @@ class StepLog(msgspec.Struct):
         while stack:
             yield (step := stack.pop())
             stack.extend(reversed(step.children))
+
+
+def without(whole: Usage, part: Usage) -> Usage:
+    return Usage(*map(operator.sub, astuple(whole), astuple(part)))
+
+
+def next_attempt(id: str) -> str:
+    return digest(f"{id} again".encode())
 
 
 def is_handoff(kind: str, parent_kind: str) -> bool:
@@ -132,7 +155,9 @@ class History:
                 if record.step in self.steps:
                     self.steps[record.step].effect = record.effect
             case Reserved():
-                self.steps[record.step].charged += record.usage
+                call = self.steps[record.step]
+                call.reserved, call.charged_before = record, call.charged
+                call.charged += record.usage
             case Worked():
                 self.steps[record.step].worked_s += record.seconds
             case Extended():
@@ -181,7 +206,8 @@ class History:
         step.end, start = end, step.start
         self.last_tick = max(self.last_tick, end.tick)
         step.refused = end.reason.code == "over_budget" and not step.children
-        if start.kind == "model":
+        # Canceling a run ends the calls that a crash left open with no word of their cost.
+        if start.kind == "model" and (end.usage.model_calls or end.status != "canceled"):
             step.charged = end.usage
         if end.effects:
             step.effects = tuple(

@@ -37,6 +37,10 @@ class Start(msgspec.Struct, omit_defaults=True, gc=False):
     imported: dict[str, list[Fact]] | None = None  # by the id of an outcome of another run
     where: str = ""  # for the root, FILE:NAME; for a tool that has namesakes, MODULE.NAME
     cwd: str = ""  # for the root: the working directory in which the run began
+    drafts: tuple[str, ...] = ()  # steps of this run whose outcomes it got with no facts
+    round: int = 0  # if its parent is a team: the round, from 1
+    plans: bool = False  # it helps to plan that round
+    aside: bool = False  # a check or a recheck began it
 
 
 class Provenance(msgspec.Struct, omit_defaults=True, gc=False):
@@ -109,6 +113,10 @@ class Reserved(_Record):
 
     step: str
     usage: Usage
+    model: str = ""
+    provider: str = ""
+    output_rate: float | None = None  # dollars for a token of the reply, if the price is known
+    task_bytes: int = 0  # how much of the worker's first request is its task
 
 
 class Worked(_Record):

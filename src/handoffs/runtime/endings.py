@@ -29,7 +29,10 @@ def start_of(step: Step) -> Start:
         step.attempt,
     )
     start.where = target.distinction if step.parent else target.where
-    if not step.parent:
+    start.round, start.plans = step.begun_in
+    if step.caller:
+        start.aside = step.caller.aside
+    else:
         earlier = step.run.history.steps.get(step.id)
         start.cwd = earlier.start.cwd if earlier else working_directory()
     if step.call.outcomes:
@@ -38,6 +41,8 @@ def start_of(step: Step) -> Start:
         start.handed = tuple(each.id.rpartition("/")[2] for each in own)
         if len(own) < len(outcomes):
             start.imported = {each.id: list(each.evidence) for each in outcomes}
+        drafts = [it for it in step.call.outcomes if it.run == step.run.id and not it.evidence]
+        start.drafts = tuple(each.id.rpartition("/")[2] for each in drafts)
     return start
 
 

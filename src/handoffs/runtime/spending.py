@@ -8,10 +8,12 @@ from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING
 
 from handoffs.core.outcomes import NO_USAGE, Stop, Usage
+from handoffs.core.payloads import encode
 from handoffs.ledger.records import Reserved
 from handoffs.runtime.budgets import Account
 from handoffs.runtime.gates.gate import Gate, default_gate
 from handoffs.runtime.gates.tickets import Ticket
+from handoffs.runtime.telling import tell_task
 
 if TYPE_CHECKING:
     from handoffs.runtime.steps import Step
@@ -35,8 +37,11 @@ class Passage:
 
     used: Usage | None = None
 
-    def __init__(self, step: Step, downstream: object, gate: Gate | None, model: str) -> None:
-        self._step, self._model = step, model
+    def __init__(
+        self, step: Step, downstream: tuple[str | None, object], gate: Gate | None, model: str
+    ) -> None:
+        """`downstream` is the provider's name, and whatever tells its servers apart."""
+        self._step, self._model, self._provider = step, model, downstream[0] or ""
         self._gate = gate or default_gate(step.run.host, downstream)
         self.is_limited = _has_limit(step, "tokens") or _has_limit(step, "usd")
 
@@ -46,7 +51,7 @@ class Passage:
     ) -> AsyncIterator[int | None]:
         """Gives the `max_tokens` that the request must carry."""
         step = self._step
-        reservation = _Reservation(step, price, self._model)
+        reservation = _Reservation(step, price, self._model, self._provider)
         wanted = max_tokens or DEFAULT_OUTPUT_TOKENS
         async with Ticket(step.run, self._gate, self._model, step) as ticket:
             try:
@@ -62,7 +67,9 @@ class Passage:
 class _Reservation:
     """The most that one call can cost. It stays charged unless `settle` learns the real cost."""
 
-    def __init__(self, step: Step, price: Callable[[int, int], float] | None, model: str) -> None:
+    def __init__(
+        self, step: Step, price: Callable[[int, int], float] | None, model: str, provider: str
+    ) -> None:
         """`price` gives the most that so many input and output tokens can cost, if known."""
         if price is None and _has_limit(step, "usd"):
             raise Stop(
@@ -71,7 +78,8 @@ class _Reservation:
                 f"The model {model} has no known price, so a `usd` budget cannot hold it. "
                 "Give the agent `price=`, or limit `tokens` instead.",
             )
-        self._step, self._model = step, model
+        self._step, self._model, self._provider = step, model, provider
+        self._has_price = price is not None
         self._price = price or (lambda _in, _out: 0.0)
         self._before = step.usage
         self._held: Usage | None = None
@@ -97,8 +105,18 @@ class _Reservation:
         self._charge(held, 1, 1)
         step.usage = self._before + held
         step.announce()
-        await step.run.commit([Reserved(step.id, held)])
+        await step.run.commit([self._record(held)])
         return output_tokens
+
+    def _record(self, held: Usage) -> Reserved:
+        step = self._step
+        record = Reserved(step.id, held, self._model, self._provider)
+        if self._has_price:
+            reply_usd = held.usd - self._price(held.input_tokens, 0)
+            record.output_rate = reply_usd / held.output_tokens
+        assert step.parent
+        record.task_bytes = len(encode(tell_task(step.parent.call, step.run.secrets)))
+        return record
 
     def settle(self, used: Usage | None) -> None:
         """The call has ended. With None it gave no answer, and may have cost all of it."""

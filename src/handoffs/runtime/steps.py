@@ -17,7 +17,7 @@ from handoffs.core.errors import Unrecordable, UsageError
 from handoffs.core.facts import NO_EVIDENCE, Evidence, Fact
 from handoffs.core.outcomes import NO_USAGE, Cause, Outcome, cause
 from handoffs.core.payloads import digest
-from handoffs.ledger.history import StepLog, outcome_from
+from handoffs.ledger.history import StepLog, next_attempt, outcome_from
 from handoffs.ledger.records import Ended, Opened, Provenance
 from handoffs.runtime.branches import Branch
 from handoffs.runtime.budgets import Account
@@ -65,6 +65,7 @@ class Step(Waiting):
     inferred = False  # its result is an inference, whatever facts lie below it
     confidence: float | None = None
     backed = False  # checks vouch for its result, though no fact lies below it
+    stage = (0, False)  # for a team: its present round, and whether that is being planned
     _restart: Timer | None = None
     _order: ReplayOrder | None = None
     _replaying = False
@@ -77,6 +78,7 @@ class Step(Waiting):
         self.parent = caller.step if caller else None
         self.tick = self.since = tick  # `since` is that of its first attempt
         self.first_attempt = id
+        self.begun_in: tuple[int, bool] = caller.step.stage if caller else Step.stage
         self.depth: int = caller.step.depth + 1 if caller else 0
         self.level: int = caller.step.level + (target.kind in ("flow", "worker")) if caller else 0
         self.accounts: tuple[Account, ...] = caller.step.accounts if caller else ()
@@ -166,7 +168,7 @@ class Step(Waiting):
 
     @property
     def next_id(self) -> str:
-        return digest(f"{self.id} again".encode())
+        return next_attempt(self.id)
 
     def again(self) -> Step:
         """Begin the next attempt at this step's task."""

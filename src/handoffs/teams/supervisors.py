@@ -166,12 +166,14 @@ class Team:
         version = snapshot(self._state).version
         self._shared.reader(caller).keys = {}
         briefing.round = self._watch.rounds + 1
+        self._step.stage = briefing.round, True
         try:
             tasks: list[Task] = await self._rules.plan(self._state, briefing)
         except NotCompleted as error:
             if why := _over_budget([error.outcome]):
                 return why
             raise
+        self._step.stage = briefing.round, False
         if not tasks:
             return Halt("deadlock", "it is in deadlock. It is not done, and its plan has no task.")
         if len(tasks) > self._max_tasks:
