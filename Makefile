@@ -3,6 +3,7 @@ NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 PYTHON ?= $(shell python3 $(NEW_ENOUGH) && echo python3 || echo python3.11)
 VENV ?= .venv
 BENCH_VENV ?= .venv-bench
+BRIDGE_VENV = .venv-bridge
 BIN = $(VENV)/bin
 
 .PHONY: demo test simulate lint bench adapters crashes real-model
@@ -25,6 +26,13 @@ lint: $(VENV)/.has-dev
 bench: $(BENCH_VENV)/.has-peers
 	$(BENCH_VENV)/bin/python -m benchmarks.timing $(ARGS)
 
+.PHONY: bench-bridge soak
+bench-bridge: $(BRIDGE_VENV)/.has-load $(BRIDGE_VENV)/.has-peers
+	$(BRIDGE_VENV)/bin/python -m benchmarks.bridge $(ARGS)
+
+soak: $(BRIDGE_VENV)/.has-load
+	$(BRIDGE_VENV)/bin/python -m benchmarks.bridge.soak $(ARGS)
+
 adapters: $(VENV)/.has-dev
 	$(BIN)/python -m benchmarks.adapters $(ARGS)
 
@@ -43,6 +51,15 @@ $(VENV)/.has-dev: pyproject.toml constraints.txt
 
 $(BENCH_VENV)/.has-peers: pyproject.toml constraints.txt benchmarks/timing/requirements.txt
 	$(call install,-e . -r benchmarks/timing/requirements.txt,handoffs langgraph dbos)
+
+$(BRIDGE_VENV)/.has-load: pyproject.toml constraints.txt benchmarks/bridge/requirements.txt
+	$(call install,-e . -r benchmarks/bridge/requirements.txt,handoffs httptools pytest)
+
+$(BRIDGE_VENV)/.has-peers: tests/servers/install.sh
+	PYTHON=$(PYTHON) tests/servers/install.sh
+	PATH="$(CURDIR)/.venv-servers/node/bin:$$PATH" npm install --prefix $(@D) --silent --no-audit \
+		--no-fund --ignore-scripts --no-save --no-package-lock mcp-proxy@6.11.8 supergateway@4.0.0
+	@touch $@
 
 # $(call install,PIP ARGUMENTS,MODULES). An environment that make created follows the pins.
 # One that you created may be in use, so it is left alone unless it lacks one of MODULES.

@@ -1,0 +1,1 @@
+"""The MCP bridge beside other bridges, and alone under a long load."""
