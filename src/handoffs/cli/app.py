@@ -14,9 +14,10 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Group, Parameter, UnknownOptionError
 
-from handoffs.cli import commands, deciding
+from handoffs.cli import commands, deciding, keeping
 from handoffs.cli.options import COMMON, Common
 from handoffs.cli.session import WRONG_USE, Session
+from handoffs.cli.tracing import trace_as_configured
 from handoffs.core.errors import HandoffsError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -31,6 +32,7 @@ _GROUPS: dict[str, tuple[Callable[..., object], ...]] = {
         deciding.deny,
         deciding.resolve,
     ),
+    "Keep": (keeping.prune, keeping.backup, keeping.copy),
 }
 
 
@@ -72,6 +74,7 @@ def _execute(words: list[str]) -> int:
             advice = "A flow's own arguments go after `--`: handoffs run FILE.py -- --name value"
         Session().complain(f"{error}\n{advice}")
         return WRONG_USE
+    trace_as_configured(lambda problem: Session().complain(problem))
     try:
         result = command(*bound.args, **bound.kwargs)
         return int((asyncio.run(result) if inspect.iscoroutine(result) else result) or 0)

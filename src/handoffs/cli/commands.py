@@ -107,7 +107,7 @@ def runner(*files: str, once: bool = False, here: bool = False, common: Common =
 
 async def runs(
     *,
-    status: Status | Literal["running", "ready"] | None = None,
+    status: Status | Literal["running", "ready", "pruned"] | None = None,
     limit: int | None = None,
     common: Common = COMMON,
 ) -> None:

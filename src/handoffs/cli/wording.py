@@ -29,6 +29,7 @@ _LOOKS = {
     "not_applied": ("-", "yellow"),
     "compensated": ("-", "yellow"),
     "orphaned": ("○", "yellow"),
+    "pruned": ("-", "dim"),
 }
 _AT_WORK = ("○", "blue")
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))

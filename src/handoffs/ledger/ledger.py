@@ -13,6 +13,7 @@ from handoffs.core.errors import LedgerError
 from handoffs.core.payloads import digest, encode
 from handoffs.ledger.records import Record, decode_record, payloads
 from handoffs.ledger.store import Store, Verdict, Write
+from handoffs.ledger.tombstones import refuse_pruned
 
 LARGE_BYTES = 2048
 
@@ -105,6 +106,7 @@ class Ledger:
             for payload in large:
                 payload.json = msgspec.Raw(blobs[payload.ref])
         except (ValueError, KeyError) as error:
+            await refuse_pruned(self.store, run)
             raise self.damaged(run, str(error)) from error
         return records, rows[-1][0] if rows else after
 

@@ -150,8 +150,8 @@ class Desk:
     async def close_items(self, delivery: Delivery) -> None:
         """Once an effect is settled, close its items and wake the runs that wait for it."""
         for id in () if delivery.effect.state in IN_DOUBT else delivery.items:
-            while True:
-                item, version = await self.item(id)
+            while cell := await self._store.cell(SPACE, id):  # it goes when its run is pruned
+                item = _decode_item(cell.body)
                 # Read after the item: a read-back may by now have missed what a reply promised.
                 latest = await book.load(self._ledger, delivery.effect.id)
                 if item.state != "open" or latest is None or latest.effect.state == "unknown":
@@ -159,7 +159,7 @@ class Desk:
                 effect = delivery.effect
                 by = effect.by if effect.state != "submitted" and effect.by else "the runtime"
                 decision = Decided(id, "resolved", self._clock.datetime(), by, effect.state)
-                put = Put(cell_for(decided(item, decision)), version)
+                put = Put(cell_for(decided(item, decision)), cell.version)
                 if await self.tell(item.run, [decision, Moved(item.step, effect)], [put]):
                     break
 

@@ -17,7 +17,7 @@ from handoffs.core.unpacking import Reader
 from handoffs.ledger.history import History, outcome_from
 from handoffs.ledger.location import Location, open_store
 from handoffs.ledger.messages import Message, messages_of
-from handoffs.ledger.store import RunRow, Store
+from handoffs.ledger.store import RunRow, Store, refusal
 from handoffs.runtime.artifacts import Artifact, content_of
 from handoffs.runtime.branches import BRANCH
 from handoffs.runtime.clock import Clock, Duration, seconds
@@ -74,6 +74,9 @@ class Runtime:
             raise UsageError(f"Two flows are named {twins[0].name}. Give one a `name=`.")
         place = self._location
         store = await open_store(place) if isinstance(place, str | os.PathLike | None) else place
+        if store is not place and (seal := await store.sealed()):
+            await store.close()  # even reading it would mislead: its runs go on elsewhere
+            raise refusal(store.location, seal)
         self._host = Host(store, **self._settings)
         self._host.flows = flows
         return self

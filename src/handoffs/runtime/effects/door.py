@@ -139,8 +139,8 @@ class Door:
         return Stop(
             "rejected",
             "conflict",
-            f"{self._own.action} was not sent: run {holder.run} used the key {holder.key} for "
-            f"{holder.action}. Use the same arguments, or another key.",
+            f"{self._own.action} was not sent: run {holder.run} used the key {self._own.key} "
+            f"for {holder.action}. Use the same arguments, or another key.",
         )
 
     def _not_applied(self, delivery: Delivery) -> Stop:
