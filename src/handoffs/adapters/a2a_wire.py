@@ -19,6 +19,7 @@ from handoffs.adapters.outside import Credentials, Settings
 from handoffs.core.effects import NotApplied
 from handoffs.core.errors import UsageError
 from handoffs.core.payloads import encode
+from handoffs.runtime import tracing
 from handoffs.runtime.faults import describe, http_status, retry_after
 from handoffs.runtime.runs import Run
 
@@ -81,7 +82,7 @@ class Server:
         try:
             secrets = Credentials(run, self._headers)
             async with httpx.AsyncClient(
-                headers={"Accept-Encoding": "identity", **secrets.values},
+                headers={"Accept-Encoding": "identity", **tracing.carrier(), **secrets.values},
                 timeout=httpx.Timeout(read_s, connect=_CONNECT_S),
                 verify=_tls(),
                 event_hooks={"response": [_bound]},

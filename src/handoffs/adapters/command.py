@@ -12,6 +12,7 @@ from handoffs.core.effects import NotApplied
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import Status, Stop
 from handoffs.core.payloads import digest, encode
+from handoffs.runtime import tracing
 from handoffs.runtime.calls import settle
 from handoffs.runtime.children import Child
 from handoffs.runtime.clock import Countdown, Duration, count, seconds
@@ -176,7 +177,7 @@ class _Process:
                 arguments,
                 on_stdout=self._on_stdout,
                 on_stderr=self._on_stderr,
-                env=env.values,
+                env=env.values | {name.upper(): it for name, it in tracing.carrier().items()},
                 cwd=command.cwd,
             )
         except (OSError, ValueError) as error:

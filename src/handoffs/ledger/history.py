@@ -29,10 +29,12 @@ from handoffs.ledger.records import (
     Opened,
     Record,
     Reopened,
+    Reported,
     Reserved,
     Seen,
     Start,
     Stored,
+    Traced,
     Worked,
     Wrote,
 )
@@ -124,6 +126,8 @@ class History:
         self.artifacts: dict[str, Stored] = {}  # by handle
         self.artifact_versions: dict[str, int] = {}  # the latest, by name
         self.notified: set[str] = set()
+        self.legs: list[Traced] = []
+        self.reported = Reported()  # in the last leg
         self.cancel: Cancel | None = None
         self._imported: dict[str, Evidence] = {}
 
@@ -179,6 +183,11 @@ class History:
                     self.denials[item.step] = item
             case Notified():
                 self.notified.add(record.item)
+            case Traced():
+                self.legs.append(record)
+                self.reported = Reported(record.tick)
+            case Reported():
+                self.reported = record
             case Cancel():
                 self.cancel = record
 

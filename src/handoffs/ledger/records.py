@@ -37,6 +37,8 @@ class Start(msgspec.Struct, omit_defaults=True, gc=False):
     imported: dict[str, list[Fact]] | None = None  # by the id of an outcome of another run
     where: str = ""  # for the root, FILE:NAME; for a tool that has namesakes, MODULE.NAME
     cwd: str = ""  # for the root: the working directory in which the run began
+    variant: str = ""  # the side of a split that got the task
+    outside: bool = False  # a worker that works where we cannot see
     drafts: tuple[str, ...] = ()  # steps of this run whose outcomes it got with no facts
     round: int = 0  # if its parent is a team: the round, from 1
     plans: bool = False  # it helps to plan that round
@@ -196,6 +198,22 @@ class Notified(_Record):
     item: str
 
 
+class Traced(_Record):
+    """A leg of the run's trace begins. Its root `span` and that one's `parent` are W3C contexts."""
+
+    span: dict[str, str]
+    parent: dict[str, str]
+    at: float
+    tick: int
+
+
+class Reported(_Record):
+    """The spans of the steps that ended by `tick` are being exported. The last ends its leg."""
+
+    tick: int = 0
+    is_last: bool = False
+
+
 class Cancel(_Record):
     at: float
     by: str
@@ -216,6 +234,8 @@ Record: TypeAlias = (
     | Asked
     | Decided
     | Notified
+    | Traced
+    | Reported
     | Cancel
 )
 

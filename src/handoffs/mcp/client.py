@@ -23,6 +23,8 @@ from handoffs.mcp.connection import Connection
 from handoffs.mcp.errors import NoAnswer, NotSent
 from handoffs.mcp.replies import result_of
 from handoffs.mcp.supervisor import Supervisor
+from handoffs.runtime import tracing
+from handoffs.runtime.branches import BRANCH
 from handoffs.runtime.gates.gate import Gate
 from handoffs.runtime.threads import StillRunning
 
@@ -56,9 +58,9 @@ async def list_tools(connection: Connection, timeout_s: float) -> list[dict[str,
 
 
 class Client:
-    def __init__(self, supervisor: Supervisor) -> None:
+    def __init__(self, supervisor: Supervisor, credentials: list[str]) -> None:
         self._supervisor, self.name = supervisor, supervisor.name
-        self.credentials = supervisor.entry.credentials
+        self.credentials = credentials
         self.gate = Gate()  # one for all of its tools, so that push-back pauses them all
 
     def list(self, timeout_s: float) -> list[dict[str, Any]]:
@@ -76,7 +78,9 @@ class Client:
             await asyncio.wrap_future(_home.submit(self._connection()))
 
     async def call(self, tool: str, arguments: dict[str, Any], is_write: bool) -> Any:
-        answer = asyncio.wrap_future(_home.submit(self._call(tool, arguments)))
+        if is_write or BRANCH.get():  # a read-back has no span of its own
+            tracing.annotate("mcp.method.name", "tools/call")
+        answer = asyncio.wrap_future(_home.submit(self._call(tool, arguments, tracing.carrier())))
         if not is_write:
             return await answer
         try:
@@ -94,9 +98,11 @@ class Client:
         _home.supervisors.add(self._supervisor)
         return await self._supervisor.connection()
 
-    async def _call(self, tool: str, arguments: dict[str, Any]) -> Any:
+    async def _call(self, tool: str, arguments: dict[str, Any], meta: dict[str, str]) -> Any:
         connection = await self._connection()
         params: dict[str, Any] = {"name": tool, "arguments": arguments}
+        if meta:
+            params["_meta"] = meta
         for round in range(MAX_ROUNDS):
             try:
                 reply = await connection.request(wire.request("tools/call", params))

@@ -105,7 +105,8 @@ class _Reservation:
         self._charge(held, 1, 1)
         step.usage = self._before + held
         step.announce()
-        await step.run.commit([self._record(held)])
+        step.reserved = self._record(held)
+        await step.run.commit([step.reserved])
         return output_tokens
 
     def _record(self, held: Usage) -> Reserved:

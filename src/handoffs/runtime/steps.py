@@ -18,7 +18,8 @@ from handoffs.core.facts import NO_EVIDENCE, Evidence, Fact
 from handoffs.core.outcomes import NO_USAGE, Cause, Outcome, cause
 from handoffs.core.payloads import digest
 from handoffs.ledger.history import StepLog, next_attempt, outcome_from
-from handoffs.ledger.records import Ended, Opened, Provenance
+from handoffs.ledger.records import Ended, Opened, Provenance, Reserved
+from handoffs.runtime import tracing
 from handoffs.runtime.branches import Branch
 from handoffs.runtime.budgets import Account
 from handoffs.runtime.clock import Timer
@@ -34,6 +35,7 @@ from handoffs.runtime.working import work
 if TYPE_CHECKING:
     from handoffs.runtime.gates.tickets import Ticket
     from handoffs.runtime.runs import Run
+    from handoffs.runtime.tracing.legs import Leg
 
 # A replayed step that its caller once gave up on waits for that to happen again: a little over
 # the time it took then, and for a timer that the caller set earlier, up to this much more.
@@ -53,6 +55,8 @@ class Step(Waiting):
     outcome: Outcome[Any] | None = None
     task: asyncio.Task[None] | None = None
     usage = NO_USAGE  # its own, without its children's
+    reserved: Reserved | None = None  # for a model call
+    leg: Leg | None = None  # of the run's trace, while the step is live
     told: Provenance | None = None  # what a source says of its answer
     fact: Fact | None = None
     missing: tuple[str, ...] = ()
@@ -250,6 +254,9 @@ class Step(Waiting):
             self.is_parent = True
             if self.parent and self.parent._order:
                 self.parent._order.forget(self.id)
+        if leg := self.parent.leg if self.parent else tracing.leg_for(self.run):
+            self.leg = leg
+            leg.begin(self)
         self.task = asyncio.Task(work(self), loop=self.run.loop)
 
     def _reached(self) -> None:
@@ -303,6 +310,8 @@ class Step(Waiting):
         self._conclude(outcome, end)
         self.withdraw_items()
         run.append(end, self)
+        if self.leg:
+            self.leg.end(self, end)
 
     def withdraw_items(self) -> None:
         for id in self.items:
@@ -333,6 +342,8 @@ class Step(Waiting):
 
     def unwind(self) -> None:
         """Stop it and all below it with no outcome, so that a resume goes on from here."""
+        if self.leg:
+            self.leg.leave(self)
         for step in reversed(list(self.open_steps())):
             step.waiting = step._resting = False
             step.result.cancel()

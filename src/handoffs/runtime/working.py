@@ -26,8 +26,12 @@ async def work(step: Step) -> None:
     target, run = step.target, step.run
     returned: Any = None
     try:
+        if step.leg:
+            await step.leg.enter(step)
         _check_place(step)
         admit(step)
+        if run.stand_in:  # before anything is asked of the target, even a slot
+            target = run.stand_in(step)
         if run.has_waited:
             await step.retake_slots()
         if target.kind == "source" or (target.gate and target.holds_slot):
