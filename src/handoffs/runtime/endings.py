@@ -29,6 +29,7 @@ def start_of(step: Step) -> Start:
         step.attempt,
     )
     start.where = target.distinction if step.parent else target.where
+    start.variant, start.outside = target.variant, target.is_write
     start.round, start.plans = step.begun_in
     if step.caller:
         start.aside = step.caller.aside

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
@@ -48,6 +48,7 @@ class Run:
     row: RunRow
     has_waited = False
     cache: RunCache | None = None
+    stand_in: Callable[[Step], Target[Any]] | None = None  # in an evaluation: who does each step
     _stopped: BaseException | None = None
     _has_news = False
     _write: Write | None = None

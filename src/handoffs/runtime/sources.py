@@ -30,6 +30,7 @@ DEFAULT_TIMEOUT_S = 300.0
 
 class Source(FunctionTarget[T]):
     kind = "source"
+    evaluations = 0  # how many are running in this process
 
     def __init__(
         self,
@@ -49,6 +50,11 @@ class Source(FunctionTarget[T]):
 
     def outside_a_run(self) -> None:
         """Reading is harmless, and so the function stays usable in scripts and unit tests."""
+        if Source.evaluations:
+            raise UsageError(
+                f"{self.name} was called in a thread that does not know its run, and an "
+                "evaluation reads nothing live. Start the thread with `asyncio.to_thread`."
+            )
 
     def refuses(self, child: Target[Any]) -> str | None:
         if child.kind == "source":

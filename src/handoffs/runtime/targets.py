@@ -60,6 +60,7 @@ class Target(Generic[T_co]):
     holds_slot = True  # for as long as its step works; an effect takes one only to send
     is_model = False  # a model chooses its calls
     is_write = False  # calling it is calling its effect of the same name
+    variant = ""  # the side of a split that it is
     on_wait: Callable[[Any], object] | None = None
 
     def __init__(

@@ -99,6 +99,8 @@ class Guard:
         if (branch := BRANCH.get()) and branch.step is self.step:
             self.offered.update(names)
         for name in hosted:
+            if self.step.run.stand_in:
+                self.stop(UsageError(f"an evaluation cannot hold back the tool {name}. Remove it"))
             self.note(f"The provider runs the tool {name}, so its calls are not seen or guarded.")
 
     def stop(self, error: Exception) -> NoReturn:
