@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Group, Parameter, UnknownOptionError
 
-from handoffs.cli import commands, deciding, keeping
+from handoffs.cli import commands, deciding, keeping, ui
 from handoffs.cli.options import COMMON, Common
 from handoffs.cli.session import WRONG_USE, Session
 from handoffs.cli.tracing import trace_as_configured
@@ -23,7 +23,7 @@ from handoffs.core.errors import HandoffsError
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _GROUPS: dict[str, tuple[Callable[..., object], ...]] = {
     "Run": (commands.run, commands.resume, commands.cancel, commands.runner),
-    "Look": (commands.runs, commands.show, commands.why, commands.gates),
+    "Look": (commands.runs, commands.show, commands.why, commands.gates, ui.ui),
     "Decide": (
         commands.inbox,
         deciding.answer,

@@ -19,6 +19,7 @@ from handoffs.ledger.store import RunRow
 
 View: TypeAlias = dict[str, Any]
 
+_BRIEF_CHARS = 200
 _RESULT_KEYS = {"completed": "value", "partial": "so_far"}
 _EFFECT_FIELDS = ("id", "name", "action", "state", "key", "run", "at", "by", "contained")
 
@@ -64,6 +65,13 @@ def gate_view(gate: GateStatistics) -> View:
 def item_view(item: InboxItem) -> View:
     facts = {"evidence": item.evidence, "before": item.before}
     return fields_of(item) | {name: list(map(fact_view, each)) for name, each in facts.items()}
+
+
+def item_brief(item: InboxItem) -> View:
+    """Enough to pick an item from a list, and never enough to decide it."""
+    names = ("id", "kind", "run", "step", "action")
+    brief = {"text": item.text[:_BRIEF_CHARS], "asked_at": moment(item.asked_at.timestamp())}
+    return {name: getattr(item, name) for name in names} | brief
 
 
 def messages_view(history: History) -> list[View]:

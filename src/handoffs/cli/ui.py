@@ -1,0 +1,32 @@
+"""`handoffs ui`. Its docstring is the help page."""
+
+from __future__ import annotations
+
+import asyncio
+
+from handoffs.cli.options import COMMON, Common
+from handoffs.cli.screen import Line
+from handoffs.cli.session import Session
+
+
+async def ui(*, port: int = 0, common: Common = COMMON) -> None:
+    """Serve the web console on this machine, until stopped.
+
+    Parameters
+    ----------
+    port
+        The port. Without this: a free one.
+    """
+    from handoffs.bridge.home import Home
+    from handoffs.console.server import serving
+
+    session = common.session()
+    # The commands that the page suggests get pasted into other terminals, so they name the ledger.
+    own, bridge = Session(session.locate()), Session(str(Home().ledger))
+    places = {"project": own} | ({"bridge": bridge} if bridge.locate() != own.locate() else {})
+    async with serving(places, port) as address:
+        session.report({"address": address}, lambda: [Line(address)])
+        session.err.say("Whoever has this address can read the ledger and decide. Ctrl-C stops it.")
+        if not own.has_ledger:
+            session.err.say((own.no_ledger, "dim"))
+        await asyncio.Event().wait()

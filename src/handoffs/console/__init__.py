@@ -1,0 +1,1 @@
+"""The web console: the ledger's views over HTTP, and the page that draws them."""

@@ -1,0 +1,2 @@
+export const load = () => null;
+export const view = () => null;
