@@ -7,17 +7,18 @@ import os
 import subprocess
 import sys
 import time
+import weakref
 from typing import NamedTuple
 
 import aiohttp
 import psutil
 
 from handoffs.bridge.home import Home
-from tests.support import PATIENCE_S
 
 LEGACY, MODERN = ERAS = "2025-11-25", "2026-07-28"
 HANDOFFS = [sys.executable, "-m", "handoffs"]
 INFO = {"name": "raw", "version": "1"}
+PATIENCE_S = 30  # not taken from tests.support, whose packages the benchmarks do not install
 
 
 def descendants(pid):
@@ -136,6 +137,7 @@ class Client:
         self.url, self.version, self.token, self.session = url, version, token, session
         self.capabilities = capabilities or {}
         self._ids = itertools.count(1)
+        self._responses = weakref.WeakSet()
 
     async def __aenter__(self):
         self._http = aiohttp.ClientSession()
@@ -156,6 +158,8 @@ class Client:
 
     async def drop(self):
         """Cut every connection, as a network would. Requests in flight raise ClientError."""
+        for response in list(self._responses):  # closing the session alone leaves readers waiting
+            response.close()
         cut, self._http = self._http, aiohttp.ClientSession()
         await cut.close()
 
@@ -196,6 +200,7 @@ class Client:
         headers = self.headers(message or {}) | (headers or {})
         verb = "POST" if message else "GET"
         async with self._http.request(verb, self.url, json=message, headers=headers) as response:
+            self._responses.add(response)
             yield response, _messages(response)
 
     async def send(self, message, headers=None):
