@@ -1,0 +1,64 @@
+import pytest
+
+import handoffs as hf
+from handoffs.cli import keeping
+
+FLOW = """
+    @hf.effect
+    async def pay() -> str:
+        note("paid")
+        return "receipt"
+
+    @hf.flow
+    async def checkout():
+        return await pay()
+"""
+
+
+@hf.flow
+async def greet():
+    return "hello"
+
+
+@pytest.mark.parametrize("ledger", ["sqlite", "postgres"], indirect=True)
+def test_every_command_says_that_a_run_was_pruned(cli, ledger):
+    cli.write(FLOW)
+    cli("run", "flows.py", "--id", "r")
+    assert cli("prune").out.startswith("Pruned 0 runs")
+    assert cli.json("prune", "--older-than", "0s", "--dry-run")["pruned"] == 1
+    assert cli("prune", "--older-than", "0s", "--shrink").out.startswith("Pruned 1 run that")
+    (row,) = cli.json("runs", "--status", "pruned")
+    assert (row["status"], row["note"]) == ("pruned", "It was completed.")
+    for words in ("show r", "why r/root", "resume r", "run flows.py --id r"):
+        assert "has been pruned" in cli.refused(*words.split())
+    assert cli.notes() == ["paid"]
+
+
+@pytest.mark.parametrize("age", ["30", "-1d", "1.5d", "d", "", "9" * 400 + "d"], ids=range(6))
+async def test_an_age_needs_a_whole_number_and_a_unit(age):
+    with pytest.raises(hf.UsageError, match="such as 90d"):
+        await keeping.prune(older_than=age)
+
+
+async def test_nothing_is_older_than_the_longest_age(capsys):
+    await hf.run(greet)
+    await keeping.prune(older_than="999999999d")
+    assert capsys.readouterr().out.startswith("Pruned 0 runs")
+
+
+async def test_a_missing_ledger_is_neither_backed_up_nor_copied(tmp_path):
+    for command in (keeping.backup(tmp_path / "a.db"), keeping.copy(str(tmp_path / "a.db"))):
+        with pytest.raises(hf.UsageError, match="There is no ledger"):
+            await command
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_ledger_goes_to_postgres_and_comes_back_as_a_backup(cli, postgres, postgres_url):
+    hf.run_sync(greet, id="r")
+    done = cli("copy", postgres_url)
+    assert done.out.startswith("Copied and verified 1 run.")
+    assert postgres.password not in done.out + done.err
+    assert "has moved to" in cli.refused("inbox")
+    assert "cannot be written" in cli.refused("backup", "no/folder.db", "--ledger", postgres_url)
+    assert cli.json("backup", "backup.db", "--ledger", postgres_url)["rows"]["runs"] == 1
+    assert hf.run_sync(greet, id="r", ledger=cli.folder / "backup.db").value == "hello"
