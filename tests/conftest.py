@@ -1,14 +1,48 @@
+import os
+from pathlib import Path
+
 import pytest
 
+from tests.services.postgres import HOW_TO_INSTALL, Postgres, find_programs
 from tests.support import Programs
+
+# Every test below these runs once on each store. Any other can ask for one, or both, with
+# `@pytest.mark.parametrize("ledger", ["postgres"], indirect=True)`.
+ON_BOTH_STORES = ("ledger/test_store.py", "runtime/effects", "adapters/wrapping/test_contract.py")
+
+
+def pytest_generate_tests(metafunc):
+    path = metafunc.definition.path
+    if any(path.is_relative_to(Path(__file__).parent / each) for each in ON_BOTH_STORES):
+        metafunc.parametrize("ledger", ["sqlite", "postgres"], indirect=True)
 
 
 @pytest.fixture(autouse=True)
-def ledger(tmp_path, monkeypatch):
+def ledger(request, tmp_path, monkeypatch):
     """Each test has a ledger of its own, which its subprocesses share."""
-    path = tmp_path / "ledger" / "ledger.db"
-    monkeypatch.setenv("HANDOFFS_LEDGER", str(path))
-    return path
+    if getattr(request, "param", "sqlite") == "postgres":
+        place = request.getfixturevalue("postgres_url")
+    else:
+        place = tmp_path / "ledger" / "ledger.db"
+    monkeypatch.setenv("HANDOFFS_LEDGER", str(place))
+    return place
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """One server for all tests. A test may restart it, and leaves it running."""
+    if not find_programs():
+        give_up = pytest.fail if os.environ.get("HANDOFFS_REQUIRE_SERVERS") else pytest.skip
+        give_up(HOW_TO_INSTALL)
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """An empty database."""
+    yield (url := postgres.database())
+    postgres.recycle(url)
 
 
 @pytest.fixture

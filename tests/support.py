@@ -11,6 +11,8 @@ import textwrap
 import time
 
 import handoffs as hf
+from handoffs.ledger.store import TABLES
+from tests.services import postgres
 
 PATIENCE_S = 30
 
@@ -96,12 +98,37 @@ async def across_a_park(flow, /, *args, **kwargs):
 
 
 def query(ledger, sql, *parameters):
+    if "://" in str(ledger):
+        return postgres.query(ledger, sql, *parameters)
     with contextlib.closing(sqlite3.connect(ledger, isolation_level=None)) as db:
         return db.execute(sql, parameters).fetchall()
 
 
+def on_disk(ledger):
+    """All that a ledger holds: a file's every byte, or a database's every row."""
+    if "://" in str(ledger):
+        return repr([query(ledger, f"TABLE {table}") for table in TABLES]).encode()
+    return b"".join(path.read_bytes() for path in ledger.parent.iterdir())
+
+
+@contextlib.contextmanager
+def refusing(ledger, text):
+    """Meanwhile, a commit fails if one of its records has this text."""
+    if "://" in str(ledger):
+        add = f"ALTER TABLE records ADD CONSTRAINT fault CHECK (position('{text}' IN body) = 0)"
+        drop = "ALTER TABLE records DROP CONSTRAINT fault"
+    else:
+        add = f"""CREATE TRIGGER fault BEFORE INSERT ON records
+            WHEN instr(CAST(NEW.body AS TEXT), '{text}')
+            BEGIN SELECT RAISE(ABORT, 'the disk is full'); END"""
+        drop = "DROP TRIGGER fault"
+    query(ledger, add)
+    yield
+    query(ledger, drop)
+
+
 def records(ledger, kind):
-    rows = query(ledger, "SELECT body FROM records WHERE kind = ? ORDER BY position", kind)
+    rows = query(ledger, f"SELECT body FROM records WHERE kind = '{kind}' ORDER BY position")
     return [json.loads(body) for (body,) in rows]
 
 

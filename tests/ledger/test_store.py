@@ -1,4 +1,4 @@
-"""What every store must do. A new store adds its opener to `STORES`."""
+"""What every store must do. tests/conftest.py runs these on each."""
 
 import asyncio
 import time
@@ -6,18 +6,16 @@ import time
 import pytest
 
 from handoffs.core.errors import LedgerError
-from handoffs.ledger.sqlite import SqliteStore
+from handoffs.ledger.location import open_store
 from handoffs.ledger.store import TABLES, Cell, Put, RunRow, Write
 
-STORES = {"sqlite": lambda folder: SqliteStore.open(folder / "store.db")}
 
-
-@pytest.fixture(params=STORES)
-async def connect(request, tmp_path):
+@pytest.fixture
+async def connect(ledger):
     opened = []
 
     async def connect():
-        opened.append(await STORES[request.param](tmp_path))
+        opened.append(await open_store(ledger))
         return opened[-1]
 
     yield connect
@@ -146,6 +144,7 @@ async def test_filters_combine_and_pages_do_not_shift_as_runs_arrive(store):
         ("100%", ["b"]),
         ("%", ["b"]),
         ("_", ["order_1"]),
+        ("!", ["b"]),
         ("\\", ["b"]),
         ("é", ["b"]),
         ("' OR 1=1 --", []),
@@ -158,7 +157,7 @@ async def test_filters_combine_and_pages_do_not_shift_as_runs_arrive(store):
 async def test_a_search_is_for_plain_text_in_the_id_flow_or_note(store, text, found):
     rows = [
         RunRow("order_1", "Refund", "ready", 1, 1, None, 0, 0),
-        RunRow("b", "flow", "failed", 1, 1, None, 0, 0, "C:\\café is 100% full"),
+        RunRow("b", "flow", "failed", 1, 1, None, 0, 0, "C:\\café is 100% full!"),
     ]
     await store.commit([Write(each.id, row=each) for each in rows])
     assert await ids(store, text=text) == found

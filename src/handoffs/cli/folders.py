@@ -55,12 +55,13 @@ def absolute(spec: str) -> str:
 
 async def run_in(folder: str, ledger: str, specs: Sequence[str]) -> list[View]:
     """Have another runner continue the runs of one folder: a process has only one at a time."""
-    words = ["runner", "--once", "--here", "--json", "--ledger", ledger, "--", *specs]
+    words = ["runner", "--once", "--here", "--json", "--", *specs]
     child = await asyncio.create_subprocess_exec(
         # -P keeps that folder's files from standing in for the modules of the command itself.
         *(sys.executable, "-P", "-m", "handoffs", *words),
         cwd=folder,
-        env={**os.environ, "PWD": folder},
+        # Every user can read a command line, and a URL may hold a password.
+        env={**os.environ, "PWD": folder, "HANDOFFS_LEDGER": ledger},
         stdout=asyncio.subprocess.PIPE,
         start_new_session=True,  # or Ctrl-C would reach it twice, which ends it at once
     )

@@ -16,8 +16,8 @@ class Common:
     json: bool = False
     "Print one JSON document on stdout."
 
-    ledger: Annotated[str | None, Parameter(metavar="PATH")] = None
-    "The ledger. Without this: HANDOFFS_LEDGER, or else the project's .handoffs folder."
+    ledger: Annotated[str | None, Parameter(metavar="PLACE")] = None
+    "A path or a postgresql:// URL. Without this: HANDOFFS_LEDGER, or the project's .handoffs."
 
     def session(self) -> Session:
         return Session(self.ledger, self.json)

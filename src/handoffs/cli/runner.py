@@ -13,6 +13,7 @@ from handoffs.cli.loading import Flow, FlowFile, flow_of, split
 from handoffs.cli.reports import outcome_lines
 from handoffs.cli.session import COMPLETED, NOT_COMPLETED, Session
 from handoffs.core.errors import HandoffsError, LedgerError, UsageError
+from handoffs.ledger.location import shown
 from handoffs.ledger.store import RunRow
 from handoffs.ledger.views import View, history_of, outcome_view
 from handoffs.runtime.host import ACTIVE, MAX_ADOPTED, POLL_S, Entry
@@ -70,7 +71,7 @@ class _Runner:
         session = self._session
         if not self._once:
             which = f"runs of {', '.join(self._flows)}" if self._flows else "all runs"
-            session.err.say(f"Watching {which} in {session.locate()}. Ctrl-C stops.")
+            session.err.say(f"Watching {which} in {shown(session.locate())}. Ctrl-C stops.")
         while not session.has_ledger:
             if self._once:
                 session.err.say(session.no_ledger)
@@ -95,8 +96,8 @@ class _Runner:
                 self._folders = {
                     id: self._folders[id] for id in self._folders.keys() & {row.id for row in rows}
                 }
-                for row in reversed(rows):
-                    if self._is_ours(row) and await runtime.host.is_orphaned(row):
+                for row in await runtime.host.orphans(list(filter(self._is_ours, rows[::-1]))):
+                    if self._is_ours(row):
                         await self._take_up(runtime, row)
             except LedgerError as error:
                 if self._once:

@@ -12,7 +12,7 @@ from typing import Any
 
 from handoffs.cli.screen import Line, Screen, standard_screens
 from handoffs.core.errors import UsageError
-from handoffs.ledger.location import locate
+from handoffs.ledger.location import locate, shown
 from handoffs.runtime.runtime import Runtime
 
 COMPLETED, NOT_COMPLETED, WRONG_USE, WAITING = range(4)
@@ -25,16 +25,20 @@ class Session:
         self.json = json
         self.out, self.err = standard_screens()
         self._named = ledger
-        self._ledger_option = ["--ledger", ledger] if ledger else []
+        self._ledger_option = ["--ledger", shown(ledger)] if ledger else []
 
     def locate(self) -> str:
-        """Where the ledger is. The answer stays, even if a flow's file changes the directory."""
+        """Where the ledger is. The answer stays, even if a flow's file changes the directory.
+
+        It may hold a password, so only `shown` of it is for people.
+        """
         self._named = str(locate(self._named))
         return self._named
 
     @property
     def has_ledger(self) -> bool:
-        return os.path.exists(path := self.locate()) and os.path.getsize(path) > 0
+        place = self.locate()
+        return "://" in place or (os.path.exists(place) and os.path.getsize(place) > 0)
 
     @contextlib.asynccontextmanager
     async def open(self, *, create: bool = False, **settings: Any) -> AsyncIterator[Runtime]:

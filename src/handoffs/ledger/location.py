@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from pathlib import Path
 from typing import TypeAlias
 
@@ -17,22 +18,47 @@ _FOLDER = ".handoffs"
 _FILE = "ledger.db"
 _ROOT_MARKS = (_FOLDER, "pyproject.toml", ".git")
 
+_URL = re.compile(r"postgres(ql)?://")
+# Also what `Path` makes of a URL, and libpq's other form: neither is meant as a file's name.
+_NOT_A_FILE = re.compile(r"://|^:memory:$|^postgres(ql)?:/|(^|\s)(host|dbname|password)=")
+_PASSWORD = re.compile(r"(://[^:@]*):.*(?=@)", re.DOTALL)
+_PASSWORD_OPTION = re.compile(r"(?<=[?&])(ssl)?password=[^&]*&?", re.IGNORECASE)
 
-def locate(location: Location) -> Path:
-    """The file that `location` names; failing that HANDOFFS_LEDGER; failing that the project's."""
+
+def shown(location: str | Path) -> str:
+    """A location as people may see it, without its passwords."""
+    if "://" not in (text := str(location)):
+        return text
+    return _PASSWORD.sub(r"\1", _PASSWORD_OPTION.sub("", text)).rstrip("?&")
+
+
+def locate(location: Location) -> Path | str:
+    """The file or URL in `location`; failing that HANDOFFS_LEDGER; failing that the project's."""
     named = os.fspath(location or "") or os.environ.get("HANDOFFS_LEDGER")
     if not named:
         here = Path.cwd()
         folders = (here, *here.parents)
         roots = (each for each in folders if any((each / mark).exists() for mark in _ROOT_MARKS))
         return next(roots, here) / _FOLDER / _FILE
-    if "://" in named or named == ":memory:":
+    if _URL.match(named):
+        _check_url(named)
+        return named
+    if _NOT_A_FILE.search(named):
         raise UsageError(
-            f"A ledger at {named.partition('//')[0]}... is not supported. "
-            "Give the path of a SQLite file."
+            f"A ledger at {re.split('[/=]', named)[0]}... is not supported. "
+            "Give the path of a SQLite file, or a postgresql:// URL as a string."
         )
     path = Path(named).expanduser().resolve()
     return path / _FILE if named.endswith(("/", os.sep)) or os.path.isdir(path) else path
+
+
+def _check_url(url: str) -> None:
+    """Refuse one in which a part of the password could be taken for something that is shown."""
+    if not re.fullmatch(r"\w+://([^@/?#\[\]]*@)?[^@/?#]*(/[^@?#]*)?(\?[^@#]*)?", url):
+        raise UsageError(
+            "The ledger's URL is malformed. In a name or a password, write @ as %40, / as %2F, "
+            "? as %3F, # as %23, [ as %5B and ] as %5D."
+        )
 
 
 def working_directory() -> str:
@@ -45,6 +71,10 @@ def working_directory() -> str:
 
 async def open_store(location: Location) -> Store:
     path = locate(location)
+    if isinstance(path, str):
+        from handoffs.ledger.postgres.store import PostgresStore
+
+        return await PostgresStore.open(path)
     store = await SqliteStore.open(path)
     if path.parent.name == _FOLDER:
         # A ledger holds whatever its runs read, which must not reach a repository by accident.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from typing import Any
 
 import msgspec
@@ -28,7 +28,7 @@ from handoffs.runtime.endings import start_of
 from handoffs.runtime.gates.gate import Gate
 from handoffs.runtime.gates.lines import SharedLine
 from handoffs.runtime.inbox import WaitHook
-from handoffs.runtime.owners import Owner, Processes
+from handoffs.runtime.owners import LedgerClock, Owner, Processes
 from handoffs.runtime.replay import REOPENABLE, steps_to_reopen
 from handoffs.runtime.runs import Run
 from handoffs.runtime.targets import Call, Target
@@ -36,6 +36,7 @@ from handoffs.runtime.targets import Call, Target
 POLL_S = 0.2
 ACTIVE = ("running", "ready")
 MAX_ADOPTED = 1000
+_REST_AFTER_NEWS_S = 0.02
 _STRAGGLERS_S = 1.0
 _WRITES_GRACE_S = 5.0
 
@@ -189,7 +190,11 @@ class Host:
         self._errands: set[asyncio.Task[None]] = set()
         self._poll_s = min(POLL_S, lease_s / 4)
         self._stop_watching = watch_tasks()
-        self._keeper = detached(self._keep())
+        self.news = asyncio.Event()  # set, and replaced, when another machine may have news
+        self._keepers = [detached(self._keep())]
+        self._is_remote = isinstance(clock, LedgerClock)
+        if isinstance(clock, LedgerClock):
+            self._keepers += [detached(self._keep_time(clock)), detached(self._listen())]
 
     def secrets(self) -> Secrets:
         secrets = Secrets(self.ledger.store.key)
@@ -213,6 +218,18 @@ class Host:
     async def is_orphaned(self, row: RunRow) -> bool:
         """Whether a run has work to do and no live process is doing it."""
         return row.status in ACTIVE and await self.is_free(row)
+
+    async def orphans(self, rows: Sequence[RunRow]) -> list[RunRow]:
+        """Those of these active runs that are orphaned. Each owner is looked up once."""
+        one_each = {row.owner: row for row in rows}
+        free = {owner for owner, row in one_each.items() if await self.is_free(row)}
+        return [row for row in rows if row.owner in free]
+
+    async def until_news(self, news: asyncio.Event) -> None:
+        """Wait before looking at a run again. `news` is `self.news` from before the last look."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(POLL_S if self._is_remote else POLL_S / 4):
+                await news.wait()
 
     def drive(self, id: str, entry: Entry, seen: RunRow | None = None) -> Driver:
         self.drivers[id] = driver = Driver(self, id, entry, seen)
@@ -271,8 +288,36 @@ class Host:
                         step.account.save_worked()
                 if id not in active:  # another owner may have taken it and ended it
                     driver.run.look_for_news()
-        for row in reversed(rows):
+        await self._attend_all(rows)
+
+    async def _attend_all(self, newest_first: Sequence[RunRow]) -> None:
+        rows = newest_first[::-1]
+        ours = [row for row in rows if row.id in self.drivers]
+        others = [row for row in rows if row.id not in self.drivers and row.flow in self.flows]
+        for row in ours:
             await self.attend(row)
+        for row in await self.orphans(others):
+            await self.attend(row)
+
+    async def _keep_time(self, clock: LedgerClock) -> None:
+        while True:
+            await asyncio.sleep(self._poll_s)
+            with contextlib.suppress(LedgerError):
+                await clock.set()
+
+    async def _listen(self) -> None:
+        """Act on news as it comes. Whatever this misses, the next poll finds."""
+        await asyncio.sleep(_REST_AFTER_NEWS_S)  # the shortest runs are spared a connection
+        store, seen = self.ledger.store, None
+        while True:
+            with contextlib.suppress(LedgerError):
+                if seen == (seen := await store.changed(seen, 60)):
+                    continue
+                self.news.set()
+                self.news = asyncio.Event()
+                if self.drivers or self.flows:
+                    await self._attend_all(await store.runs(["ready"]))
+            await asyncio.sleep(_REST_AFTER_NEWS_S)
 
     async def _let_writes_land(self) -> None:
         # A write that is cut off is unknown, so it gets a moment. A thread takes two cancels.
@@ -283,7 +328,7 @@ class Host:
                     sending.interrupt()
 
     async def close(self) -> None:
-        tasks = [self._keeper, *(driver.task for driver in self.drivers.values())]
+        tasks = [*self._keepers, *(driver.task for driver in self.drivers.values())]
         self.flows = {}
         for task in tasks:
             task.cancel()

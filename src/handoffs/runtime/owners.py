@@ -6,13 +6,14 @@ import contextlib
 import functools
 import os
 import socket
+import time
 from pathlib import Path
 
 import msgspec
 
 from handoffs.core.payloads import digest, encode
 from handoffs.ledger.ledger import Ledger
-from handoffs.ledger.store import Cell, Put, Write
+from handoffs.ledger.store import Cell, Put, Store, Write
 from handoffs.runtime.clock import Clock
 
 SPACE = "owner"
@@ -68,6 +69,24 @@ def _machine() -> str:
         parts.append(Path("/proc/sys/kernel/random/boot_id").read_text())
         parts.append(os.readlink("/proc/self/ns/pid"))
     return digest(encode(parts))
+
+
+class LedgerClock(Clock):
+    """The time by the ledger's database, on which machines agree however their own are set."""
+
+    def __init__(self, store: Store, now: float) -> None:
+        self._store, self._offset_s = store, now - time.monotonic()
+
+    def now(self) -> float:
+        return time.monotonic() + self._offset_s
+
+    async def set(self) -> None:
+        self._offset_s = (await self._store.now() or self.now()) - time.monotonic()
+
+
+async def clock_of(store: Store) -> Clock:
+    now = await store.now()
+    return Clock() if now is None else LedgerClock(store, now)
 
 
 class _Lease(msgspec.Struct):

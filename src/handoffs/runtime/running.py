@@ -30,10 +30,10 @@ _shared: dict[tuple[object, ...], _Shared] = {}
 @contextlib.asynccontextmanager
 async def _runtime(ledger: Location, deps: Any, clock: Clock | None) -> AsyncIterator[Runtime]:
     """One runtime for all concurrent calls with the same settings, so that they share commits."""
-    path = locate(ledger)
-    key = (asyncio.get_running_loop(), path, id(deps), clock)
+    place = locate(ledger)
+    key = (asyncio.get_running_loop(), place, id(deps), clock)
     if key not in _shared:
-        _shared[key] = _Shared(Runtime(path, deps=deps, clock=clock))
+        _shared[key] = _Shared(Runtime(place, deps=deps, clock=clock))
     shared = _shared[key]
     shared.users += 1
     try:

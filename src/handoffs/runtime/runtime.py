@@ -22,9 +22,9 @@ from handoffs.runtime.artifacts import Artifact, content_of
 from handoffs.runtime.branches import BRANCH
 from handoffs.runtime.clock import Clock, Duration, seconds
 from handoffs.runtime.gates import lines
-from handoffs.runtime.host import ACTIVE, POLL_S, Driver, Entry, Host
+from handoffs.runtime.host import ACTIVE, Driver, Entry, Host
 from handoffs.runtime.inbox import WaitHook
-from handoffs.runtime.owners import Processes
+from handoffs.runtime.owners import Processes, clock_of
 from handoffs.runtime.targets import target_of
 
 T = TypeVar("T")
@@ -59,9 +59,9 @@ class Runtime:
             "deps": deps,
             "on_wait": on_wait,
             "lease_s": max(seconds(lease, "lease"), 0.01),
-            "clock": clock or Clock(),
             "processes": processes or Processes(),
         }
+        self._clock = clock
         self._host: Host | None = None
 
     async def __aenter__(self) -> Self:
@@ -77,7 +77,7 @@ class Runtime:
         if store is not place and (seal := await store.sealed()):
             await store.close()  # even reading it would mislead: its runs go on elsewhere
             raise refusal(store.location, seal)
-        self._host = Host(store, **self._settings)
+        self._host = Host(store, clock=self._clock or await clock_of(store), **self._settings)
         self._host.flows = flows
         return self
 
@@ -226,6 +226,7 @@ class Runtime:
                 outcome = await driver.outcome()
                 if outcome is not None:
                     return outcome
+            news = host.news
             row = await host.desk.row(id)
             if row.status not in ACTIVE:
                 history = await History(id).catch_up(host.ledger)
@@ -235,7 +236,7 @@ class Runtime:
             elif (driver := await host.adopt(row, entry)) is None:
                 if id in host.beyond_us and await host.is_free(row):
                     raise host.beyond_us[id]
-                await asyncio.sleep(POLL_S / 4)
+                await host.until_news(news)
 
     def _recorded(self, row: RunRow, history: History, entry: Entry | None) -> Outcome[Any]:
         end, value = history.root.end, None

@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 import handoffs as hf
 from tests.runtime.effects.world import Bank, decide, inbox, states, verdict
-from tests.support import across_a_park, handed_off
+from tests.support import across_a_park, handed_off, on_disk
 
 SECRET = "hunter2-hunter2"
 
@@ -91,10 +91,6 @@ async def test_a_bad_result_does_not_make_a_retry_write_again(result, code):
 
     outcome = await handed_off(write)
     assert (outcome.reason.code, states(outcome), written) == (code, ["submitted"], [1])
-
-
-def on_disk(ledger):
-    return b"".join(path.read_bytes() for path in ledger.parent.iterdir())
 
 
 @pytest.mark.parametrize("key", [lambda token: token, lambda token: token.get_secret_value()])

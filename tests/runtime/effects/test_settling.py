@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import sqlite3
 import threading
 
 import pytest
@@ -18,7 +17,7 @@ from tests.runtime.effects.world import (
     states,
     verdict,
 )
-from tests.support import forever, handed_off, query, records, until
+from tests.support import forever, handed_off, records, refusing, until
 
 
 @pytest.mark.parametrize(("read_back", "state"), [(False, "submitted"), (True, "confirmed")])
@@ -253,17 +252,9 @@ async def test_cancel_with_a_write_in_flight_is_unknown_until_the_reply_comes():
 async def test_a_ledger_that_cannot_record_a_state_stops_the_run(ledger, state, entered):
     bank = Bank(read_back=True)
     await inbox()
-    query(
-        ledger,
-        f"""CREATE TRIGGER full BEFORE INSERT ON records
-        WHEN instr(CAST(NEW.body AS TEXT), '"state":"{state}"')
-        BEGIN SELECT RAISE(ABORT, 'the disk is full'); END""",
-    )
-    with pytest.raises(hf.LedgerError):
+    with refusing(ledger, f'"state":"{state}"'), pytest.raises(hf.LedgerError):
         await hf.run(paying(bank), id="r")
     assert bank.entered == entered
-    with contextlib.closing(sqlite3.connect(ledger)) as db:
-        db.execute("DROP TRIGGER full")
     assert ((await hf.run(paying(bank), id="r")).value, bank.entered) == ("receipt 1", 1)
 
 
