@@ -8,6 +8,7 @@ from handoffs.bridge.config import load
 from handoffs.bridge.settings import GateSettings, ReadBackSettings, Settings, ToolSettings
 from handoffs.core.errors import UsageError
 from handoffs.mcp.entries import Entry, RemoteEntry, TokenCommand
+from handoffs.mcp.jsonc import Document
 
 SECRET = "hunter2-hunter2"
 FULL = """\
@@ -96,7 +97,7 @@ def test_a_hosts_own_file_loads_as_it_is(loaded, tmp_path):
         ('"x" */', '"x"', 8, "never closed"),
         ('"warm": 1', '"warm": 1, "warm": 2', 12, "'warm' is given twice"),
         ('"warm": 1', f'"warm": "{SECRET}"', 12, "Expected whole number, got text"),
-        ('"warm": 1', f'"share": "{SECRET}"', 12, "one of auto, always, never"),
+        ('"warm": 1', f'"share": "{SECRET}"', 12, "Expected true or false"),
         ('"warm": 1', '"idle": 1e999', 12, "`idle` is wrong"),
         ('"warm": 1', '"disabled": "false"', 12, "true or false"),
         ('"warm": 1', '"approval": true', 12, "a setting of a tool"),
@@ -152,8 +153,6 @@ def test_a_file_that_is_half_saved_is_refused(loaded):
 
 
 def test_a_value_of_any_kind_in_any_place_is_read_or_refused(loaded):
-    from handoffs.mcp.jsonc import Document
-
     def places(place):
         for inner in place.members.values():
             yield inner

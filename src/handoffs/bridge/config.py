@@ -233,8 +233,6 @@ class _Reader:
             return msgspec.convert(holder[name], kind)
         except (msgspec.ValidationError, UnicodeError) as error:
             cause = re.sub(r"\b(str|int|float|bool)\b", lambda it: _TYPE_WORDS[it[0]], str(error))
-            if choices := getattr(kind, "__args__", None) if "enum" in cause else None:
-                cause = f"Expected one of {', '.join(choices)}"
             what = f"`{name:.60}`" if at else "The file"
             self.document.refuse(at, f"{what} is wrong. {cause.replace('`', '')}. Correct it.")
 

@@ -17,6 +17,7 @@ from handoffs.mcp.jsonc import Document
 # A server gets these and its entry's `env`, and so never our other credentials.
 _INHERITED = re.compile(
     r"HOME|LOGNAME|PATH|SHELL|TERM|USER|LANG|LC_\w+|TZ|TMPDIR"
+    r"|(WAYLAND_)?DISPLAY|XAUTHORITY|XDG_[A-Z]+_(HOME|DIR)"
     r"|(LOCAL)?APPDATA|COMSPEC|HOME(DRIVE|PATH)|PATHEXT|PROCESSOR_ARCHITECTURE|PROGRAMDATA"
     r"|PROGRAMFILES(\(X86\))?|SYSTEM(DRIVE|ROOT)|TEMP|USER(NAME|PROFILE)|WINDIR"
 )
