@@ -50,7 +50,7 @@ $(VENV)/.has-dev: pyproject.toml constraints.txt
 	$(call install,-e '.[dev]',handoffs xdist ruff mypy importlinter pydantic_ai langchain_openai agents)
 
 $(BENCH_VENV)/.has-peers: pyproject.toml constraints.txt benchmarks/timing/requirements.txt
-	$(call install,-e . -r benchmarks/timing/requirements.txt,handoffs langgraph dbos)
+	$(call install,-e '.[postgres]' -r benchmarks/timing/requirements.txt,handoffs langgraph dbos asyncpg psycopg_pool)
 
 $(BRIDGE_VENV)/.has-load: pyproject.toml constraints.txt benchmarks/bridge/requirements.txt
 	$(call install,-e . -r benchmarks/bridge/requirements.txt,handoffs httptools pytest)
