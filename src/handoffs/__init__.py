@@ -49,6 +49,7 @@ _ON_FIRST_USE = {
     "corroborate": "core.corroboration",
     "pipeline": "teams.pipelines",
     "roles": "teams.casting",
+    "split": "evaluation.splitting",
     "supervise": "teams.supervisors",
 }
 
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from handoffs.agents.agent import Agent
     from handoffs.core.claims import Calculation, Input, Observed, Quoted, Recomputed
     from handoffs.core.corroboration import corroborate
+    from handoffs.evaluation.splitting import split
     from handoffs.runtime.state.state import State
     from handoffs.teams.boards import blackboard
     from handoffs.teams.casting import Role, roles
@@ -123,6 +125,7 @@ __all__ = [
     "run_sync",
     "sleep",
     "source",
+    "split",
     "supervise",
     "worker",
 ]

@@ -27,6 +27,12 @@ _SPARED = {
 }
 
 
+def age_s(text: str) -> int | None:
+    """The seconds in an age such as 90d, if it is one."""
+    age = _AGE.fullmatch(text)
+    return int(age[1]) * _UNITS_S[age[2]] if age else None
+
+
 async def prune(
     *,
     older_than: Annotated[str, Parameter(metavar="AGE")] = "30d",
@@ -43,20 +49,19 @@ async def prune(
     dry_run
         Only count what would be erased.
     shrink
-        Then rewrite the ledger, to give its free space back. Writers wait meanwhile.
+        Then rewrite even a large ledger, to clear its free space and give it back. Writers wait.
     """
     from handoffs.runtime.pruning import Pruning
 
-    if not (age := _AGE.fullmatch(older_than)):
+    if (age := age_s(older_than)) is None:
         raise UsageError(f"--older-than takes an age such as 90d or 12h, not {older_than!r}.")
     session = common.session()
     async with session.open() as runtime:
         store = runtime.host.ledger.store
         now = await store.now() or runtime.host.clock.now()
-        cutoff = max(now - int(age[1]) * _UNITS_S[age[2]], 0)
+        cutoff = max(now - age, 0)
         await (pruning := Pruning(runtime.host.ledger, cutoff, dry_run)).go()
-        if not dry_run:
-            await store.scrub(shrink)
+        shrunk = not dry_run and await store.scrub(shrink)
     spared = {why: pruning.spared[why] for why in _SPARED}
 
     def lines() -> Iterator[Line]:
@@ -66,9 +71,14 @@ async def prune(
         for why, count in spared.items():
             if count:
                 yield Line(f"Spared {plural(count, 'older run')}: {_SPARED[why]}.")
+        if pruning.pruned and not (dry_run or shrunk):
+            yield Line(
+                "Fragments of them may stay in the ledger's free space. To clear it, add --shrink "
+                "at a time when writers can wait."
+            )
 
     view = {"dry_run": dry_run, "before": moment(cutoff), "pruned": pruning.pruned.total()}
-    session.report(view | {"spared": spared}, lines)
+    session.report(view | {"spared": spared, "shrunk": shrunk}, lines)
 
 
 async def backup(file: Path, /, *, common: Common = COMMON) -> None:

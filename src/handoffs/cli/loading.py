@@ -32,10 +32,10 @@ class FlowFile:
         self._file = Path(os.path.realpath(os.path.expanduser(path)))
         if not os.path.isfile(self._file):
             raise UsageError(f"There is no file {path}. Give the Python file that holds the flow.")
-        self._module = _load(self._file)
+        self.names = vars(_load(self._file))
         marked = {
             name: inspect.getattr_static(thing, "__handoffs__", None)
-            for name, thing in vars(self._module).items()
+            for name, thing in self.names.items()
         }
         self._targets = {name: t for name, t in marked.items() if isinstance(t, FunctionTarget)}
 
@@ -64,10 +64,11 @@ class FlowFile:
             )
         return chosen[0]
 
-    def deps_for(self, flow: Flow) -> Any:
+    def deps_for(self, flow: object) -> Any:
         """The `deps` beside the flow's definition, which a resume finds too, or this file's."""
-        beside = getattr(inspect.unwrap(flow.function), "__globals__", {})
-        found = beside.get("deps", vars(self._module).get("deps"))
+        function = inspect.unwrap(flow.function) if isinstance(flow, FunctionTarget) else None
+        beside = getattr(function, "__globals__", {})
+        found = beside.get("deps", self.names.get("deps"))
         return None if isinstance(found, ModuleType) else found
 
 

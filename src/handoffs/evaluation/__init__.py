@@ -1,0 +1,1 @@
+"""How well workers do: scores from the ledger, candidates on recorded cases, and live splits."""
