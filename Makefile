@@ -33,6 +33,10 @@ bench-bridge: $(BRIDGE_VENV)/.has-load $(BRIDGE_VENV)/.has-peers
 soak: $(BRIDGE_VENV)/.has-load
 	$(BRIDGE_VENV)/bin/python -m benchmarks.bridge.soak $(ARGS)
 
+.PHONY: bench-console
+bench-console: $(VENV)/.has-dev
+	$(BIN)/python -m benchmarks.console $(ARGS)
+
 adapters: $(VENV)/.has-dev
 	$(BIN)/python -m benchmarks.adapters $(ARGS)
 
@@ -47,7 +51,7 @@ $(VENV)/.has-core: pyproject.toml constraints.txt
 	$(call install,-e .,handoffs)
 
 $(VENV)/.has-dev: pyproject.toml constraints.txt
-	$(call install,-e '.[dev]',handoffs xdist ruff mypy importlinter pydantic_ai langchain_openai agents)
+	$(call install,-e '.[dev]',handoffs xdist playwright ruff mypy importlinter pydantic_ai langchain_openai agents)
 
 $(BENCH_VENV)/.has-peers: pyproject.toml constraints.txt benchmarks/timing/requirements.txt
 	$(call install,-e '.[postgres]' -r benchmarks/timing/requirements.txt,handoffs langgraph dbos asyncpg psycopg_pool)
