@@ -163,7 +163,7 @@ def guard_2_reworded_write():
 
 @mutation
 def guard_3_model_repeats():
-    yield patch.object(guards, "_model_writes", lambda step: iter(()))
+    yield patch.object(guards, "model_writes", lambda step: iter(()))
 
 
 @mutation

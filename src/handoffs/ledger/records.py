@@ -36,6 +36,7 @@ class Start(msgspec.Struct, omit_defaults=True, gc=False):
     handed: tuple[str, ...] = ()  # steps of this run
     imported: dict[str, list[Fact]] | None = None  # by the id of an outcome of another run
     where: str = ""  # for the root, FILE:NAME; for a tool that has namesakes, MODULE.NAME
+    queue: str = ""  # whose runner performed it, if the run's owner did not
     cwd: str = ""  # for the root: the working directory in which the run began
     variant: str = ""  # the side of a split that got the task
     outside: bool = False  # a worker that works where we cannot see

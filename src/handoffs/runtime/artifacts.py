@@ -111,7 +111,7 @@ async def store(
             stored = Stored(
                 step.id,
                 name,
-                run.history.artifact_versions.get(name, 0) + 1,
+                await run.next_version(name),
                 Payload(payload.json, payload.shape, withheld=payload.withheld),
                 _schema_of(annotation),
                 tuple(each.id for each in caller.step.lineage()),

@@ -55,27 +55,27 @@ class Account:
         self._worked_s += log.worked_s
         for amounts in log.grants.values():
             self._raise(amounts)
-        steps = self.step.run.history.steps
-        for each in log.walk():
-            self.used["tokens"] += each.charged.tokens
-            self.used["usd"] += each.charged.usd
-            if each is not log and not each.refused:
-                self.used["handoffs"] += is_handoff(
-                    each.start.kind, steps[each.start.parent].start.kind
-                )
+        for name, amount in used_below(log).items():
+            self.used[name] += amount
 
     def left(self, name: str) -> float:
         return self.limits[name] - self.used[name]
 
+    def release(self) -> None:
+        """A reservation has ended, so whoever waits for room may look again."""
+        if self.released:
+            self.released.set()
+            self.released = None
+
     def refusal(self, name: str, wanted: str) -> Stop:
         self.exhausted.add(name)
         self._refusals += 1
-        why = self._over(name, f"{wanted}, but ")
+        why = self.over(name, f"{wanted}, but ")
         if self._refusals > MAX_REFUSALS:
             self.step.close([why])
         return Stop(why.status, why.reason.code, why.reason.message)
 
-    def _over(self, name: str, lead: str = "") -> Cause:
+    def over(self, name: str, lead: str = "") -> Cause:
         limit = self.limits[name]
         amount = "" if name == "deadline" else f" of {limit:,.10g}"
         used = f" ({self.used[name]:,.10g} used)" if name in self.used else ""
@@ -117,7 +117,7 @@ class Account:
             self._deadline = clock.call_later(left_s["deadline"], lambda: self._expire("deadline"))
 
     def _expire(self, name: str) -> None:
-        self.step.close([self._over(name)])
+        self.step.close([self.over(name)])
 
     def set_working(self, working: bool) -> None:
         if self._countdown:
@@ -140,11 +140,24 @@ class Account:
             self._deadline.cancel()
 
 
+def used_below(log: StepLog) -> dict[str, float]:
+    used = dict.fromkeys(EXTENDABLE, 0.0)
+    for each in log.walk():
+        used["tokens"] += each.charged.tokens
+        used["usd"] += each.charged.usd
+        kind, started = each.start.kind, (child for child in each.children if not child.refused)
+        used["handoffs"] += sum(is_handoff(child.start.kind, kind) for child in started)
+    return used
+
+
+def is_new_handoff(step: Step) -> bool:
+    is_new = step.log is None or step.log.refused
+    return bool(step.parent and is_new and is_handoff(step.target.kind, step.parent.target.kind))
+
+
 def admit(step: Step) -> None:
     """Count a step against every budget above it, or refuse it. Then start its own budget."""
-    parent = step.parent
-    is_new = step.log is None or step.log.refused
-    if parent and is_new and is_handoff(step.target.kind, parent.target.kind):
+    if (parent := step.parent) and is_new_handoff(step):
         for account in parent.accounts:
             if account.left("handoffs") < 1:
                 raise account.refusal("handoffs", f"{step.target.name} was to be handed work")

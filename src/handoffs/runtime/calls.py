@@ -9,6 +9,7 @@ from typing import Any, TypeVar, overload
 from handoffs.core.budgets import Budget
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import Outcome
+from handoffs.runtime import queues
 from handoffs.runtime.branches import BRANCH, Branch, single_call
 from handoffs.runtime.budgets import checked as checked_budget
 from handoffs.runtime.clock import Duration, count, seconds
@@ -81,6 +82,8 @@ async def settle(step: Step) -> Outcome[Any]:
 
 async def _go_on_without(caller: Step | None) -> None:
     """A caller that stops waiting for a person is at work again, and needs its slots back."""
+    if caller and caller.run.away:  # a next attempt must know what the abandoned one wrote
+        await caller.run.away.closed()
     if caller and caller.run.has_waited and not caller.closed:
         await caller.retake_slots()
         for step in caller.lineage():
@@ -115,7 +118,7 @@ def options(target: Callable[..., Awaitable[T]], /, **settings: Any) -> Target[T
 @overload
 def options(target: Callable[..., T], /, **settings: Any) -> Target[T]: ...
 def options(target: Any, /, **settings: Any) -> Target[Any]:
-    """The target with other settings: `timeout`, `retries`, `budget`, `checks` or `task`.
+    """The target with other settings: `timeout`, `retries`, `budget`, `checks`, `task`, `queue`.
 
     `checks` are added to the target's own. `task` names the job, so that a later handoff with
     the same name counts as another attempt at it, and one with another name does not.
@@ -131,12 +134,20 @@ def _with_options(
     checks: Iterable[CheckFunction] = (),
     budget: Budget | None = None,
     task: object = None,
+    queue: str | None = None,
     **unknown: Any,
 ) -> Target[T]:
     if unknown:
-        known = "timeout, retries, budget, checks and task"
+        known = "timeout, retries, budget, checks, task and queue"
         raise UsageError(f"hf.options has no `{next(iter(unknown))}`. It takes {known}.")
+    if queue and target.kind not in ("worker", "effect"):
+        raise UsageError(
+            f"{target.name} is a {target.kind}. Give `queue` to a worker or an effect."
+        )
+    if target.kind == "effect" and target.original.queue and queue not in (None, target.queue):
+        raise UsageError(f"{target.name} is declared to run only on the queue {target.queue}.")
     return target.changed(
+        queue=queues.checked(queue) or target.queue,
         timeout=target.timeout if timeout is None else seconds(timeout, "timeout"),
         retries=target.retries if retries is None else count(retries, "retries"),
         budget=checked_budget(budget) or target.budget,

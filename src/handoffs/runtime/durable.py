@@ -76,7 +76,7 @@ async def sleep(duration: Duration) -> None:
     async def wait(step: Step) -> None:
         step.announce()
         step.rest()
-        await step.run.clock.sleep(step.started + delay_s - step.run.clock.now())
+        await step.run.sleep(step, step.started + delay_s)
 
     await _Sleep("sleep", wait).recorded(current_branch("hf.sleep"), seconds=delay_s)
 

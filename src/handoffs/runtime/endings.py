@@ -32,7 +32,7 @@ def start_of(step: Step) -> Start:
     start.variant, start.outside = target.variant, target.is_write
     start.round, start.plans = step.begun_in
     if step.caller:
-        start.aside = step.caller.aside
+        start.aside, start.queue = step.caller.aside, step.run.queue_for(target)
     else:
         earlier = step.run.history.steps.get(step.id)
         start.cwd = earlier.start.cwd if earlier else working_directory()

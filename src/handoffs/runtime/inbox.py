@@ -173,6 +173,15 @@ class RunInbox:
             step.set_asking(False)
         await step.retake_slots()
 
+    def watch(self, ids: Sequence[str]) -> asyncio.Event:
+        """Set when one of these requests is decided, or when an unknown effect is settled."""
+        self._interruptible.update(ids)
+        self._waiters |= dict.fromkeys(ids, waiter := asyncio.Event())
+        return waiter
+
+    def awaited(self) -> list[str]:
+        return [id for id in self._waiters if self._items[id].state == "open"]
+
     def take_in(self, decision: Decided) -> None:
         item = self._items.get(decision.item)
         if item and decision.by is not None and item.state not in ("void", "used"):

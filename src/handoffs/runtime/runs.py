@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
@@ -18,6 +19,7 @@ from handoffs.ledger.history import History
 from handoffs.ledger.ledger import add_record
 from handoffs.ledger.records import NEWS, ROOT, Decided, Ended, Late, Record
 from handoffs.ledger.store import Put, RunRow, Verdict, Write
+from handoffs.runtime import queues
 from handoffs.runtime.branches import is_passive
 from handoffs.runtime.effects.tracker import RunEffects
 from handoffs.runtime.inbox import RunInbox
@@ -28,6 +30,7 @@ from handoffs.runtime.steps import Closed, Step
 from handoffs.runtime.targets import Call, Target
 
 if TYPE_CHECKING:
+    from handoffs.core.effects import Effect
     from handoffs.core.facts import Evidence
     from handoffs.runtime.caching import RunCache
     from handoffs.runtime.host import Host
@@ -48,7 +51,10 @@ class Run:
     row: RunRow
     has_waited = False
     cache: RunCache | None = None
-    stand_in: Callable[[Step], Target[Any]] | None = None  # in an evaluation: who does each step
+    stand_in: Callable[[Step], Target[Any]] | None = None  # who does each step, if not its target
+    queue = ""  # the one for which a runner drives it
+    away: queues.Away | None = None  # only on a queue
+    _conditions: Sequence[Put] = ()  # of each write, besides the fence
     _stopped: BaseException | None = None
     _has_news = False
     _write: Write | None = None
@@ -62,6 +68,7 @@ class Run:
         self.ledger, self.clock, self.deps = host.ledger, host.clock, host.deps
         self.hooks = [hook for hook in (host.on_wait, target.on_wait) if hook]
         self.root = Step(self, None, ROOT, root_for(target, history), call, 0)
+        self.alarms: dict[str, float] = {}  # by step: the ends of sleeps through which it may park
         self._tick = 0
         self._changed = asyncio.Event()
 
@@ -92,7 +99,7 @@ class Run:
         return {}
 
     @functools.cached_property
-    def _reading_news(self) -> asyncio.Lock:
+    def reading_news(self) -> asyncio.Lock:
         return asyncio.Lock()
 
     def next_tick(self) -> int:
@@ -107,6 +114,43 @@ class Run:
         self._revisions[subject := (source, canonical(scope))] += 1
         return self._revisions[subject]
 
+    # Queues. A runner that performs one step for the run's owner answers these otherwise.
+
+    def queue_for(self, target: Target[Any]) -> str:
+        """The queue on which a step of this target works; empty if it works with the run."""
+        return target.queue if self.away else ""
+
+    def all_effects(self) -> Iterable[Effect]:
+        return self.history.effects.values()
+
+    async def afford(self, **amounts: float) -> None:
+        """Before the budgets are consulted for these amounts."""
+
+    async def next_version(self, artifact: str) -> int:
+        versions = self.history.artifact_versions
+        versions[artifact] = versions.get(artifact, 0) + 1
+        return versions[artifact]
+
+    def may_park_asleep(self, step: Step) -> bool:
+        """Parking would stop the time-outs above a step, and give up the slots that it keeps."""
+        return bool(self.queue) and not any(it.countdown or it.slots for it in step.lineage())
+
+    async def sleep(self, step: Step, until: float) -> None:
+        if until - self.clock.now() > queues.LONG_SLEEP_S and self.may_park_asleep(step):
+            await self.wait_parked(step, asyncio.Event(), until)
+        else:
+            await self.clock.sleep(until - self.clock.now())
+
+    async def wait_parked(self, step: Step, event: asyncio.Event, until: float) -> None:
+        """Wait for an event or a time, with no need of a runner."""
+        self.alarms[step.id] = min(until, *(each.limits["deadline"] for each in step.accounts))
+        timer = self.clock.call_later(until - self.clock.now(), event.set)
+        try:
+            await self.inbox.wait(step, event)
+        finally:
+            timer.cancel()
+            del self.alarms[step.id]
+
     # Writing
 
     def append(self, record: Record, step: Step | None = None, put: Put | None = None) -> None:
@@ -114,7 +158,8 @@ class Run:
         if self._stopped:
             return
         if self._write is None or self._batch is not self.ledger.batch:
-            self._write, self._batch = Write(self.id, self.row.fence), self.ledger.batch
+            self._write = Write(self.id, self.row.fence, puts=[*self._conditions])
+            self._batch = self.ledger.batch
             self._to_deliver: list[Step] = []
             self.ledger.submit(self._write, functools.partial(self._written, self._to_deliver))
         add_record(self._write, record)
@@ -127,7 +172,7 @@ class Run:
         if verdict == "ok":
             for step in steps:
                 step.deliver()
-        elif verdict != "conflict":
+        elif verdict != "conflict" or self._conditions:
             self.stop(verdict if isinstance(verdict, LedgerError) else Fenced())
 
     async def commit(
@@ -136,7 +181,7 @@ class Run:
         """Write under the fence, and wait for the disk. False if a version was not as expected."""
         if self._stopped:
             raise Closed(f"Run {self.id} has stopped.")
-        write = Write(self.id, self.row.fence, version, puts=list(puts))
+        write = Write(self.id, self.row.fence, version, puts=[*self._conditions, *puts])
         for record in records:
             add_record(write, record)
         try:
@@ -234,7 +279,7 @@ class Run:
         """Learn what people have decided since the last look."""
         self._has_news = False
         try:
-            async with self._reading_news:
+            async with self.reading_news:
                 await self._read_news()
         except (LedgerError, Fenced) as error:
             self._give_up(error)
@@ -250,13 +295,18 @@ class Run:
                     self.inbox.take_in(record)
                 else:
                     self.history.apply(record)
+        await self._act_on_news(row)
+
+    async def _act_on_news(self, row: RunRow) -> None:
         self._obey_cancel()
-        if row.version > self.row.version:
+        if row.version > self.row.version and not (self.history.cancel and not self.root.closed):
             self.row = row
             await self._try_status("running", "", release=False)
 
     def _obey_cancel(self) -> None:
         if self.history.cancel and not self.root.closed:
+            if self.away and self.away.puts_off(self.root, self.look_for_news):
+                return
             message = f"{self.history.cancel.by} canceled the run. Start a new one if needed."
             why = cause("canceled", "canceled", message)
             # Steps that a park or a crash left open have no task that would end them.
@@ -278,26 +328,33 @@ class Run:
     async def _leave(self) -> Outcome[Any] | None:
         if self.history.items:
             self.inbox.withdraw_unwanted()
-        outcome = self.root.outcome
+        outcome, until = self.root.outcome, min(self.alarms.values(), default=None)
         if outcome is None:
-            tasks = [step.task for step in self.root.open_steps() if step.task]
-            for step in self.root.open_steps():
-                if step.account:
-                    step.account.save_worked(finally_=True)
-            self.stop(Closed())
-            await asyncio.wait(tasks, timeout=_UNWIND_S)
+            await self._unwind()
             outcome = self.history.waiting()
         note = "" if outcome.status == "completed" else outcome.reason.message[:_NOTE_CHARS]
         if isinstance(self._stopped, LedgerError):
             raise self._stopped
         now = self.history.effects
         outdated = any(each.lowers and not now[each.id].lowers for each in outcome.effects)
-        if not outdated and await self._try_status(outcome.status, note, release=True):
+        if until and outcome.status == "input_required" and not self.history.open_items():
+            note = f"It sleeps until {datetime.fromtimestamp(until, UTC):%Y-%m-%d %H:%M:%S} UTC."
+            if await self._try_status("running", note, release=True, until=until):
+                return None
+        elif not outdated and await self._try_status(outcome.status, note, True, until):
             return outcome
         # News came as it was leaving. That matters to a run that is waiting for some.
         settled = outcome.status not in ("input_required", "unknown")
         await self._set_status(outcome.status if settled else "ready", note, release=True)
         return outcome if settled else None
+
+    async def _unwind(self) -> None:
+        tasks = [step.task for step in self.root.open_steps() if step.task]
+        for step in self.root.open_steps():
+            if step.account:
+                step.account.save_worked(finally_=True)
+        self.stop(Closed())
+        await asyncio.wait(tasks, timeout=_UNWIND_S)
 
     async def _set_status(self, status: str, note: str, release: bool) -> None:
         try:
@@ -306,7 +363,9 @@ class Run:
         except Fenced:
             pass
 
-    async def _try_status(self, status: str, note: str, release: bool) -> bool:
+    async def _try_status(
+        self, status: str, note: str, release: bool, until: float | None = None
+    ) -> bool:
         row = self.row
         changed = msgspec.structs.replace(
             row,
@@ -317,7 +376,8 @@ class Run:
             fence=row.fence + release,
             owner=None if release else row.owner,
         )
-        if not await self._commit(Write(self.id, row.fence, row.version, changed)):
+        alarm = [queues.Place(self.queue, changed.version, until).put(self.id)] if until else []
+        if not await self._commit(Write(self.id, row.fence, row.version, changed, puts=alarm)):
             return False
         if not release and changed.version > self.row.version:
             self.row = changed

@@ -91,7 +91,7 @@ class _Reservation:
         left to wait for, it settles for a shorter reply.
         """
         step = self._step
-        while short := self._short_of(input_tokens, output_tokens):
+        while short := await self._short_of(input_tokens, output_tokens):
             account, name = short
             if account.in_flight:
                 account.released = account.released or asyncio.Event()
@@ -131,15 +131,14 @@ class _Reservation:
         self._charge(used, 1, 0)
         step.usage = self._before + used
         for account in step.accounts:
-            if account.released:
-                account.released.set()
-                account.released = None
+            account.release()
 
     def _cost(self, input_tokens: int, output_tokens: int) -> Usage:
         return Usage(0, 1, input_tokens, 0, output_tokens, self._price(input_tokens, output_tokens))
 
-    def _short_of(self, input_tokens: int, output_tokens: int) -> tuple[Account, str] | None:
+    async def _short_of(self, input_tokens: int, output_tokens: int) -> tuple[Account, str] | None:
         cost = self._cost(input_tokens, output_tokens)
+        await self._step.run.afford(tokens=cost.tokens, usd=cost.usd)
         for account in self._step.accounts:
             if name := _lacking(account, cost):
                 return account, name

@@ -298,6 +298,8 @@ class Step(Waiting):
                 self._hand_over()
             return
         run = self.run
+        if run.away and run.away.puts_off(self, lambda: self.close(causes, verdict, abandoned)):
+            return
         if run.history.states:
             causes = [*causes, *run.states.closing(self, verdict is not None)]
         if self.is_parent:

@@ -14,6 +14,7 @@ from handoffs.core.packing import Packed
 from handoffs.core.payloads import Payload, canonical, digest
 from handoffs.core.secrets import Secrets
 from handoffs.ledger.records import StepKind
+from handoffs.runtime import queues
 from handoffs.runtime.budgets import checked as checked_budget
 from handoffs.runtime.clock import Duration, count, seconds
 from handoffs.runtime.gates.gate import Gate, default_gate
@@ -74,6 +75,7 @@ class Target(Generic[T_co]):
         budget: Budget | None = None,
         gate: Gate | None = None,
         weight: int | Callable[..., int] = 1,
+        queue: str | None = None,
     ) -> None:
         if not isinstance(name, str) or not name or not name.isprintable():
             raise UsageError(f"{name!r} cannot be a name. Give one line of text.")
@@ -83,6 +85,9 @@ class Target(Generic[T_co]):
         self.checks = functions(checks, "checks")
         self.optional = optional
         self.budget, self.gate, self.weight = checked_budget(budget), checked_gate(gate), weight
+        self.queue = queues.checked(queue)
+        if queue and self.kind not in ("worker", "effect"):
+            raise UsageError(f"{name} is a {self.kind}. Give `queue=` to a worker or an effect.")
         self.task: str | None = None
         self.original: Target[Any] = self  # what `options` was applied to
 

@@ -121,6 +121,7 @@ def worker(
     require_tools: bool = True,
     optional: bool = False,
     cache: bool = False,
+    queue: str | None = None,
     context: str | Iterable[str] = (),
 ) -> Callable[[F], F]: ...
 def worker(function: Any = None, /, **settings: Any) -> Any:

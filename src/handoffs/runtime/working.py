@@ -9,7 +9,7 @@ from handoffs.core.outcomes import Cause, Stop, cause
 from handoffs.core.packing import Packed
 from handoffs.ledger.records import Late
 from handoffs.runtime.branches import BRANCH
-from handoffs.runtime.budgets import admit
+from handoffs.runtime.budgets import admit, is_new_handoff
 from handoffs.runtime.clock import Countdown
 from handoffs.runtime.faults import causes_of, describe
 from handoffs.runtime.results import Verdict
@@ -29,6 +29,8 @@ async def work(step: Step) -> None:
         if step.leg:
             await step.leg.enter(step)
         _check_place(step)
+        if run.queue and is_new_handoff(step):
+            await run.afford(handoffs=1)
         admit(step)
         if run.stand_in:  # before anything is asked of the target, even a slot
             target = run.stand_in(step)
@@ -39,6 +41,8 @@ async def work(step: Step) -> None:
         if target.timeout is not None and target.kind != "effect":
             step.countdown = Countdown(run.clock, target.timeout, lambda: _time_out(step))
         returned = await (target.perform(step) if step.parent else _perform_run(step))
+        if run.away:
+            await run.away.recall(step)
         if not step.closed:
             if step.is_parent:
                 step.close_children()
@@ -88,6 +92,8 @@ async def _perform_run(step: Step) -> Any:
     try:
         return await step.target.perform(step)
     finally:
+        if step.run.away:
+            await step.run.away.recall(step)
         if step.run.history.effects and not step.closed:
             step.close_children()
             await step.run.effects.settle_loose_ends(patiently=True)

@@ -87,3 +87,20 @@ async def save_unfenced(ledger: Ledger, delivery: Delivery) -> bool:
     write = Write(delivery.effect.run, puts=[delivery.put()])
     add_record(write, Moved(delivery.effect.step, delivery.effect))
     return await ledger.commit(write) == "ok"
+
+
+async def report(
+    ledger: Ledger, sent: Delivery, event: Event, changes: dict[str, Any]
+) -> Delivery | None:
+    """Record how a send ended, whatever has happened since. None if that no longer matters."""
+    delivery: Delivery | None = sent
+    while delivery:
+        if event == "refuse" and delivery.unprovable:
+            event = "lose"  # that this send wrote nothing says nothing of an earlier one
+        if not delivery.takes(event) or not (delivery.sends == sent.sends or event == "reply"):
+            break
+        moved = delivery.after(event, **{"stopped": True, **changes})
+        if await save_unfenced(ledger, moved):
+            return moved
+        delivery = await load(ledger, delivery.effect.id)
+    return None

@@ -157,10 +157,15 @@ class EffectTarget(FunctionTarget[T]):
                 step.effect = msgspec.structs.replace(effect, reused=effect.state not in UNWRITTEN)
 
     async def perform(self, step: Step) -> Verdict:
+        return await (await self.door_for(step)).go()
+
+    async def door_for(self, step: Step) -> Door:
         first = step.run.host.effect_names.setdefault(self.name, self.defined)
         if first != self.defined:
             raise _name_clash(self.name, first, self.defined)
-        return await Door(step, self, await self.key_for(step)).go()
+        door = Door(step, self, await self.key_for(step))
+        await door.wait_for_twin()
+        return door
 
     async def key_for(self, step: Step) -> str | None:
         if self.key is None:
@@ -250,7 +255,7 @@ class Compensation(EffectTarget[Any]):
     undoes: str | None = None
 
     def __init__(self, forward: EffectTarget[Any], function: Function, **settings: Any) -> None:
-        super().__init__(function, **settings)
+        super().__init__(function, **{"queue": forward.queue or None} | settings)
         self._forward, self._own_signature = forward, self.signature
         self.signature = forward.signature
         self.signature.check_companion(function, "result")
@@ -279,7 +284,7 @@ class Compensation(EffectTarget[Any]):
         if (key := await forward.key_for(step)) is not None:
             holder, _ = await book.holder_of(run.ledger, forward.key_cell(key))
             return holder if holder and holder.effect.call == call else None
-        made = [each for each in run.effects.now.values() if each.call == call]
+        made = [each for each in run.all_effects() if each.call == call]
         standing = [each for each in made if each.state in APPLIED or each.lowers] or made
         return await book.load(run.ledger, standing[-1].id) if standing else None
 
@@ -348,6 +353,7 @@ def effect(
     retries: int = 0,
     gate: Gate | None = None,
     weight: int | Callable[..., int] = 1,
+    queue: str | None = None,
     context: str | Iterable[str] = (),
 ) -> Callable[[Callable[P, T]], EffectFunction[P, T]]: ...
 def effect(function: Any = None, /, **settings: Any) -> Any:

@@ -13,9 +13,9 @@ from handoffs.runtime.steps import Step
 _NAMED = 3
 
 
-async def wait_for_replay(step: Step, action: str) -> None:
+async def wait_for_replay(step: Step, action: str, only_above: bool = False) -> None:
     """Wait for other branches to catch up. If the run goes idle first, a person is asked."""
-    for parent in step.lineage():
+    for parent in itertools.islice(step.lineage(), only_above, None):
         while parent.log and parent.unreached_writes:
             item = await step.run.inbox.request_when_idle(
                 step, functools.partial(_item, parent, action)

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 MAX_SENDS = 3  # by itself; a person, or a caller that tries again, may always send once more
 _RESEND_PAUSE_S = 0.05
 _LONGEST_RESEND_PAUSE_S = 30.0
-_ACTION_CHARS = 200
+ACTION_CHARS = 200
 
 
 class Door:
@@ -42,7 +42,7 @@ class Door:
         self._own = Effect(
             id=digest(run.ledger.store.key + f"{run.id} {step.id}".encode(), 12),
             name=target.name,
-            action=f"{target.name}({preview(step.call.plain, _ACTION_CHARS)})",
+            action=f"{target.name}({preview(step.call.plain, ACTION_CHARS)})",
             state="proposed",
             run=run.id,
             step=step.id,
@@ -64,11 +64,13 @@ class Door:
         self._stand_for(run.effects.now.get(self._id, self._own))
         self._recheck = Recheck(step, target)
 
-    async def go(self) -> Verdict:
+    async def wait_for_twin(self) -> None:
         if self._id != self._own.id and (twin := guards.twin_of(self._step, self._id)):
             ended = asyncio.Event()  # or else a person would be asked twice for one write
             twin.result.add_done_callback(lambda _: ended.set())
             await self._run.inbox.wait(self._step, ended)
+
+    async def go(self) -> Verdict:
         delivery: Delivery | None = None
         while True:
             delivery = delivery or await self._load()

@@ -28,6 +28,7 @@ class Loose(msgspec.Struct):
     task: str | None
     orphaned: bool  # made by a handoff that did not complete
     waived: bool = False  # a person let other writes go ahead; the same call is still this write
+    same_job: bool | None = None  # as far as the runner that handed it down could tell
 
 
 class FirstTry(msgspec.Struct):
@@ -112,27 +113,40 @@ class _Earlier(msgspec.Struct):
 
 
 def _earlier(step: Step) -> Iterator[_Earlier]:
-    """The loose writes of this effect that came before this call, and that it has not redone."""
-    lineage = list(step.lineage())
+    """The loose writes that came before this call, and that it has not redone. For an effect,
+    only those of its name."""
+    lineage, is_write = list(step.lineage()), step.target.kind == "effect"
     for depth, (child, parent) in enumerate(itertools.pairwise(lineage)):
-        for loose in parent.tally.loose.get(step.target.name, {}).values():
+        names = [step.target.name] if is_write else list(parent.tally.loose)
+        for loose in (each for name in names for each in parent.tally.loose.get(name, {}).values()):
             if loose.effect in child.effect_ids or not _follows(child, loose):
                 continue
-            # A model words things anew, so below one no name or task tells jobs apart.
-            same_job = any(each.target.is_model for each in lineage[depth + 1 :])
+            same_job = loose.same_job
+            if same_job is None:
+                # A model words things anew, so below one no name or task tells jobs apart.
+                same_job = any(each.target.is_model for each in lineage[depth + 1 :])
+                if not same_job and _is_another_job(child, loose):
+                    continue
+                both_named = None not in (loose.task, child.target.task)
+                same_job = same_job or (is_write and child is step) or both_named
             if not same_job:
-                tasks = (loose.task, child.target.task)
-                if tasks[0] != tasks[1] and None not in tasks:
-                    continue
-                if None in tasks and _began_side_by_side(child, loose):
-                    continue
                 makers = step.run.effects.makers[loose.effect]
-                same_job = (
-                    child is step
-                    or None not in tasks
-                    or any(each.target.name in makers for each in lineage[1 : depth + 1])
-                )
+                same_job = any(each.target.name in makers for each in lineage[is_write : depth + 1])
             yield _Earlier(step.run.effects.now[loose.effect], loose, same_job)
+
+
+def _is_another_job(child: Step, loose: Loose) -> bool:
+    if loose.task is None or child.target.task is None:
+        return _began_side_by_side(child, loose)
+    return loose.task != child.target.task
+
+
+def handed_down(step: Step) -> list[Loose]:
+    """What another runner needs of the steps above this one, to guard the writes in it."""
+    return [
+        msgspec.structs.replace(each.loose, first_attempt=step.id, same_job=each.same_job)
+        for each in _earlier(step)
+    ]
 
 
 def _follows(child: Step, loose: Loose) -> bool:
@@ -173,7 +187,7 @@ def repeated_write(step: Step) -> str | None:
         is_same = effect.call == step.call.digest and effect.state != "compensated"
         if is_same and (earlier.same_job or effect.state in IN_DOUBT):
             return effect.id
-    last = next(_model_writes(step), None)
+    last = next(model_writes(step), None)
     if last and last.call == step.call.digest and not last.contained:
         return last.id
     return None
@@ -209,13 +223,13 @@ def holds(step: Step, id: str) -> dict[str, str]:
                 f"{earlier.loose.worker} already made {effect.action} in a handoff that did not "
                 "complete. If these are different jobs, name them with `hf.options(task=)`."
             )
-    for effect in _model_writes(step):
+    for effect in model_writes(step):
         if effect.call == step.call.digest and effect.id != id:
             found[effect.id] = "The model has already made this same call, and asks for it again."
     return found
 
 
-def _model_writes(step: Step) -> Iterator[Effect]:
+def model_writes(step: Step) -> Iterator[Effect]:
     """What the calling model has written or is about to write, latest first."""
     if model := chooser_of(step):
         for other in reversed(model.tally.writes):
@@ -229,3 +243,4 @@ def _model_writes(step: Step) -> Iterator[Effect]:
                     other.closed and effect.state in UNWRITTEN
                 ):
                     yield effect
+        yield from (step.run.effects.now[id] for id in step.run.effects.chosen_before)

@@ -159,17 +159,7 @@ class Sending:
 
     async def _record(self, event: Event, changes: dict[str, Any]) -> None:
         run = self._step.run
-        delivery: Delivery | None = self._sent
-        while delivery:
-            is_latest = delivery.sends == self._sent.sends
-            if event == "refuse" and delivery.unprovable:
-                event = "lose"  # that this send wrote nothing says nothing of an earlier one
-            if not delivery.takes(event) or not (is_latest or event == "reply"):
-                return
-            moved = delivery.after(event, **{"stopped": True, **changes})
-            if await book.save_unfenced(run.ledger, moved):
-                self.recorded = moved
-                run.effects.learn(moved.effect)
-                await run.effects.release(moved)
-                return
-            delivery = await book.load(run.ledger, delivery.effect.id)
+        if moved := await book.report(run.ledger, self._sent, event, changes):
+            self.recorded = moved
+            run.effects.learn(moved.effect)
+            await run.effects.release(moved)

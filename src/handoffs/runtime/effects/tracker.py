@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
@@ -39,6 +39,7 @@ class RunEffects:
         self.steps = run.history.effect_steps  # for each effect, the last step here to want it
         self.calls: dict[str, tuple[Target[Any], Call]] = {}  # by effect, to read back or undo
         self.makers: defaultdict[str, set[str]] = defaultdict(set)  # the handoffs above each effect
+        self.chosen_before: Sequence[str] = ()  # by a model on another runner, latest first
 
     def note(self, step: str, effect: Effect) -> None:
         """Record that a step stands for this effect, and its state."""
@@ -113,9 +114,12 @@ class RunEffects:
         if not any(effect.lowers for effect in self.now.values()):
             return
         await self._run.commit([])  # so that a `sent` on its way to the disk has got there
-        ends = []
+        ends: list[Awaitable[object]] = []
         for effect in self.now.values():
             if not effect.lowers or (patiently and effect.id in self.handed_over):
+                continue
+            if patiently and self._run.away and (queue := self.queue_of(effect.id)):
+                ends.append(self._run.away.settle(effect.id, queue))
                 continue
             target, call = None, None
             with contextlib.suppress(UsageError):
@@ -123,6 +127,11 @@ class RunEffects:
             settling = Settling(self._run, effect.id, target, call)
             ends.append(settling.settle() if patiently else settling.hand_to_person())
         await asyncio.gather(*ends)
+
+    def queue_of(self, id: str) -> str:
+        """The queue on which an effect was made, unless that was where its run is."""
+        log = self._run.history.steps.get(self.steps.get(id, ""))
+        return log.start.queue if log else ""
 
     def call_off(self, children: Iterable[StepLog]) -> None:
         """Tell the effects of a canceled step, none of whose code is running, if we have them."""

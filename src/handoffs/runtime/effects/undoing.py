@@ -43,7 +43,9 @@ async def compensate(*outcomes: Outcome[Any]) -> Outcome[list[str]]:
             if "undo" not in target.attached:
                 lacking.append(f"{effect.action} has no compensation")
                 continue
-            reverse = target.attached["undo"].changed(undoes=effect.id)
+            reverse = target.attached["undo"]
+            queue = reverse.queue or run.effects.queue_of(effect.id)
+            reverse = reverse.changed(undoes=effect.id, queue=queue)
             arguments = Call(reverse.name, call.inputs, run.secrets, call.live)
             outcome = await settle(Step.under(step.branch, reverse, arguments))
             if not isinstance(outcome, Completed):
