@@ -6,6 +6,7 @@ BENCH_VENV ?= .venv-bench
 BRIDGE_VENV = .venv-bridge
 BIN = $(VENV)/bin
 
+.PHONY: bench-sizing
 .PHONY: demo test simulate lint bench adapters crashes real-model
 
 demo: $(VENV)/.has-core
@@ -27,6 +28,9 @@ bench: $(BENCH_VENV)/.has-peers
 	$(BENCH_VENV)/bin/python -m benchmarks.timing $(ARGS)
 
 .PHONY: bench-bridge soak
+bench-sizing: $(BENCH_VENV)/.has-peers
+	$(BENCH_VENV)/bin/python -m benchmarks.timing.sizing $(ARGS)
+
 bench-bridge: $(BRIDGE_VENV)/.has-load $(BRIDGE_VENV)/.has-peers
 	$(BRIDGE_VENV)/bin/python -m benchmarks.bridge $(ARGS)
 
