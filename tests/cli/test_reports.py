@@ -1,4 +1,5 @@
 import json
+import re
 import time
 import unicodedata
 from typing import Annotated
@@ -171,3 +172,21 @@ def test_no_control_character_is_left_and_no_letter_is_lost(text):
     kinds = {unicodedata.category(char) for char in shown if char not in "\u200c\u200d"}
     assert not kinds & {"Cc", "Cf", "Cs", "Zl", "Zp"}
     assert all(char in shown for char in text if char.isalpha())
+
+
+def test_show_has_other_views_and_text_cannot_end_a_mermaid_label(cli):
+    @hf.flow
+    async def drafts():
+        await hf.artifact("notes", await hf.handoff(analyst, 1))
+        await hf.artifact('"] --> x["<img src=x> `a` #35;', HOSTILE)
+
+    hf.run_sync(drafts, id="a")
+    lines = cli("show", "a", "--mermaid").out.splitlines()
+    assert {"flowchart LR", "  n2 -.->|cited| n1", "  n1 -.->|stored| n3"} <= set(lines)
+    assert re.fullmatch(r'  n0 --> n4\[/"([\w =]|#\d+;)+"/\]', lines[5])
+    assert re.search(r"█.* analyst\(service=1\)", cli("show", "a", "--timeline").out)
+    diffs = cli("show", "a", "--diffs").out
+    assert "version 1 by analyst" in diffs
+    assert "\u202e" not in diffs
+    assert cli.json("show", "a", "--costs")["run"]["total"]["calls"] == 0
+    assert "only one" in cli.refused("show", "a", "--diffs", "--costs")

@@ -38,7 +38,7 @@ def guard(token: str) -> Middleware:
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
         if problem := loopback.refusal(request.headers.get("Host"), request.headers.get("Origin")):
             raise web.HTTPForbidden(text=problem)
-        name = f"handoffs-{request.host.rpartition(':')[2]}"  # each port has its own
+        name = f"handoffs-{request.get_extra_info('sockname')[1]}"  # each port has its own
         is_arriving = request.path == "/" and _is(request.query.get("token", ""), token)
         is_file = request.path == "/" or request.path.startswith("/static/")
         if not (

@@ -51,6 +51,7 @@ async def _item_view(request: web.Request, id: str) -> View:
     return views.item_view(found) | {
         "digest": _digest_of(found),
         "expects": typed.expected(found.schema or {}),
+        "cancel": shown.place.command("cancel", found.run),
         "standing": await shown.row_view(await desk.row(found.run)),
     }
 

@@ -52,8 +52,7 @@ class Shown:
     async def history(self, run: str) -> History:
         """Only what is new is read, so that following a large run costs little."""
         host = (await self.runtime()).host
-        if (await host.desk.row(run)).status == "pruned":
-            raise UsageError(f"Run {run!r} was pruned. Only its id and its keys are left.")
+        await host.desk.row(run)
         async with self._lock:
             history = self._histories.pop(run, None) or History(run)
             self._histories[run] = await history.catch_up(host.ledger)

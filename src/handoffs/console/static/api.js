@@ -33,7 +33,8 @@ async function request(name, params, init = {}) {
 }
 
 export const get = (name, params = {}) => request(name, params);
-export const post = (name, body) => request(name, {}, { method: "POST", body: JSON.stringify(body) });
+export const post = (name, body) =>
+  request(name, {}, { method: "POST", body: JSON.stringify(body) });
 
 const latest = new Map();
 

@@ -19,7 +19,11 @@ export function h(selector, ...children) {
   const props = children[0]?.constructor === Object ? children.shift() : {};
   props.class = [...classes, props.class].flat().filter(Boolean).join(" ") || null;
   const shown = children.flat(Infinity).filter((child) => child || child === 0);
-  return new Description(tag, props, shown.flatMap((it) => (it instanceof Description ? it : visible(it))));
+  return new Description(
+    tag,
+    props,
+    shown.flatMap((it) => (it instanceof Description ? it : visible(it))),
+  );
 }
 
 function visible(text) {

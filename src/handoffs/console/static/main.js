@@ -22,26 +22,22 @@ let shown = { address: null, content: null };
 let turn = 0;
 let isAskedFor = true;
 
-async function read(at) {
-  const page = PAGES.get(at.page);
-  if (!page) throw new Error("The console has no such page.");
-  return page.view(await page.load(at), at);
-}
-
 async function update() {
   const [mine, at, address] = [++turn, route(), location.hash];
   const isNew = address !== shown.address;
+  const page = PAGES.get(at.page) ?? runs;
   let content, problem;
   try {
-    content = await read(at);
+    const data = await page.load(at);
+    if (mine === turn) content = page.view(data, at);
   } catch (error) {
-    // What a person is reading stays, with the problem beside it.
-    if (isNew || !shown.content) problem = empty("This cannot be shown", error.message);
-    else [content, problem] = [shown.content, error.message];
+    problem = error.message;
+    if (!isNew) content = shown.content; // what a person is reading stays, with the problem beside it
   }
   if (mine !== turn) return;
   const state = { at, ledgers: news.ledgers, problem: content && problem };
-  if (draw(root, frame(state, content ?? problem), isAskedFor)) shown = { address, content };
+  const drawn = frame(state, content ?? empty("This cannot be shown", problem));
+  if (draw(root, drawn, isAskedFor)) shown = { address, content };
   else draw(root, frame({ ...state, isHeld: true }, shown.content), true);
   isAskedFor = false;
   if (isNew) root.querySelector("[data-row][aria-current]")?.scrollIntoView({ block: "nearest" });
@@ -55,14 +51,15 @@ function askedFor() {
 async function follow() {
   const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
   for (;;) {
-    await get("news", { seen: news.mark }).then(
-      (latest) => (news = latest),
-      () => (news.mark === undefined ? update().then(() => pause(RETRY_MS)) : delete news.mark),
-    );
+    try {
+      news = await get("news", { seen: news.mark });
+    } catch {
+      news.mark = null; // the page's own request will say what is wrong
+    }
     const began = performance.now();
     await update();
     // A large, busy run gets fewer updates, so that the page stays quick to use.
-    await pause(Math.max(LEAST_PAUSE_MS, 3 * (performance.now() - began)));
+    await pause(Math.max(news.mark ? LEAST_PAUSE_MS : RETRY_MS, 3 * (performance.now() - began)));
     while (document.hidden) await pause(LEAST_PAUSE_MS);
   }
 }

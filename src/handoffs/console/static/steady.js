@@ -5,7 +5,10 @@ import { patch } from "./dom.js";
 const CONTROLS = "a, button, input, select, textarea, label, summary";
 
 let pointer = null;
-addEventListener("pointermove", (event) => (pointer = event.pointerType === "touch" ? null : event));
+addEventListener(
+  "pointermove",
+  (event) => (pointer = event.pointerType === "touch" ? null : event),
+);
 document.documentElement.addEventListener("pointerleave", () => (pointer = null));
 addEventListener("keydown", () => (pointer = null));
 

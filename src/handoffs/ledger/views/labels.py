@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
+
 from handoffs.core.payloads import preview
 from handoffs.ledger.history import History, StepLog
 from handoffs.ledger.views.changes import StateLog
 from handoffs.ledger.views.parts import View, effect_of, moment
 
-_DETAIL_CHARS = 80
+_ARGUMENTS = 4
+_CALLS_COMPARED = 50
 
 
 class Labels:
@@ -16,6 +20,10 @@ class Labels:
     def __init__(self, history: History, states: dict[str, StateLog]) -> None:
         self._history = history
         self._waiting = {item.step: item.id for item in history.open_items()}
+        self._varies: dict[str, set[str]] = {}
+        self._namesakes: defaultdict[str, list[StepLog]] = defaultdict(list)
+        for step in history.steps.values():
+            self._namesakes[step.start.name].append(step)
         self._versions: dict[str, View] = {
             each.step: {"kind": "artifact", "name": f"{each.name} v{each.version}", "detail": ""}
             for each in history.artifacts.values()
@@ -40,7 +48,7 @@ class Labels:
         waits_for = self._waiting.get(step.id)
         return {
             "id": f"{history.run}/{step.id}",
-            **_naming(step),
+            **self._naming(step),
             "status": end.status if end else "input_required" if waits_for else "open",
             "waits_for": waits_for,
             "effect": effect and history.effects[effect.id].state,
@@ -52,14 +60,29 @@ class Labels:
             "seconds": end and round(end.at - start.at, 6),
         } | self._versions.get(step.id, {})
 
+    def _naming(self, step: StepLog) -> View:
+        kind, name, given = step.start.kind, step.start.name, _input_of(step)
+        if (kind, name) == ("note", "apply"):
+            return {"kind": "state", "name": ", ".join(given["expected"]), "detail": "not written"}
+        if kind in ("model", "note"):  # the rest of their input is digests
+            given = {"turn": given["turn"]} if "turn" in given else {}
+        elif varying := self._varying(name) & given.keys():
+            given = {key: value for key, value in given.items() if key in varying}
+        words = (preview(it if isinstance(it, str) else {key: it}) for key, it in given.items())
+        return {
+            "kind": kind,
+            "name": name,
+            "detail": ", ".join(itertools.islice(words, _ARGUMENTS)),
+        }
 
-def _naming(step: StepLog) -> View:
-    start = step.start
-    kind, name, given = start.kind, start.name, start.input.plain() if start.input else {}
-    if (kind, name) == ("note", "apply"):
-        return {"kind": "state", "name": ", ".join(given["expected"]), "detail": "not written"}
-    if kind in ("model", "note"):  # their input is a digest
-        given = {"turn": given["turn"]} if "turn" in given else {}
-    elif "question" in given and kind == "question":
-        given = given["question"]
-    return {"kind": kind, "name": name, "detail": preview(given, _DETAIL_CHARS)}
+    def _varying(self, name: str) -> set[str]:
+        """The arguments that tell calls of this name apart, since a label has no room for all."""
+        if name not in self._varies:
+            first, *others = map(_input_of, self._namesakes[name][:_CALLS_COMPARED])
+            self._varies[name] = {key for it in others for key in it if it[key] != first.get(key)}
+        return self._varies[name]
+
+
+def _input_of(step: StepLog) -> View:
+    given: View = step.start.input.plain() if step.start.input else {}
+    return given

@@ -53,10 +53,10 @@ class Links:
 
     def out_of(self, step: StepLog) -> list[Link]:
         links = {link.user.id: link for link in self if link.source is step}
-        users = [
-            user for link in links.values() if link.how == "handed" for user in link.user.children
-        ]
-        if step.end and step.evidence and (caller := self._history.steps.get(step.start.parent)):
+        handed = (link.user for link in links.values() if step.id in link.user.start.handed)
+        users = [child for caller in handed for child in caller.children]
+        caller = self._history.steps.get(step.start.parent)
+        if caller and step.end and _gave_evidence(step):
             users += [each for each in caller.children if each.start.tick > step.end.tick]
         for user in filter(self._rests_on_all, users):
             links.setdefault(user.id, Link(step, user, "had"))
@@ -99,10 +99,17 @@ class Links:
                 yield history.artifacts[handle].step
 
 
+def _gave_evidence(step: StepLog) -> bool:
+    """To its caller. A source's fact stands even when it is old, but a worker's result does not."""
+    if not (step.end and step.evidence) or step.start.aside or step.end.status == "rejected":
+        return False
+    return step.end.status in ("completed", "partial") or step.start.kind == "source"
+
+
 def had_by_caller(history: History, effect: StepLog) -> list[StepLog]:
     """The steps whose evidence an effect's caller had been handed, or had gathered, by then."""
     caller = history.steps.get(effect.start.parent)
     if caller is None:
         return []
     earlier = (each for each in caller.children if each.end and each.end.tick < effect.start.tick)
-    return [*(history.steps[id] for id in caller.start.handed), *(s for s in earlier if s.evidence)]
+    return [*(history.steps[id] for id in caller.start.handed), *filter(_gave_evidence, earlier)]

@@ -22,13 +22,23 @@ export async function load({ id }) {
 }
 
 export function view({ items, count, now }) {
-  if (!now && !count) return empty("Nothing waits for a person", "Approvals, questions, unknown writes and halted teams appear here.");
+  if (!now && !count)
+    return empty(
+      "Nothing waits for a person",
+      "Approvals, questions, unknown writes and halted teams appear here.",
+    );
   if (shown?.id !== now?.id) shown = now;
   const picked = items.find(({ id }) => id === now?.id);
   const entry = (item) =>
     h(
       "a",
-      { key: item.id, href: link("inbox", { id: item.id }), "data-row": "", "aria-current": item === picked && "true", tabindex: item === (picked ?? items[0]) ? 0 : -1 },
+      {
+        key: item.id,
+        href: link("inbox", { id: item.id }),
+        "data-row": "",
+        "aria-current": item === picked && "true",
+        tabindex: item === (picked ?? items[0]) ? 0 : -1,
+      },
       h("span.meta", h("b", TITLES[item.kind]), h("span.note", item.run), ago(item.asked_at)),
       h("span.excerpt", item.text),
     );
@@ -36,7 +46,19 @@ export function view({ items, count, now }) {
   return h(
     "div.panes",
     { class: now && "has-item" },
-    h("nav.items", { "aria-label": "Waiting, oldest first" }, items.map(entry), leftOut(count - items.length, "newer request"), !count && h("p.dim", "Nothing else waits.")),
-    h("div.canvas", { key: now?.id ?? "" }, now ? h("div.sheet", back, request(shown), decision(shown, now, showNow)) : empty("Pick a request", "The oldest is first.")),
+    h(
+      "nav.items",
+      { "aria-label": "Waiting, oldest first" },
+      items.map(entry),
+      leftOut(count - items.length, "newer request"),
+      !count && h("p.dim", "Nothing else waits."),
+    ),
+    h(
+      "div.canvas",
+      { key: now?.id ?? "" },
+      now
+        ? h("div.sheet", back, request(shown), decision(shown, now, showNow))
+        : empty("Pick a request", "The oldest is first."),
+    ),
   );
 }

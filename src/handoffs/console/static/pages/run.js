@@ -30,13 +30,21 @@ export async function load(at) {
 
 export function view({ head, tab, data, step }) {
   const tabs = Object.keys(TABS).map((name, place) => {
-    const props = { href: amended({ tab: name }), "data-key": place + 1, "aria-current": name === tab && "page" };
+    const props = {
+      href: amended({ tab: name }),
+      "data-key": place + 1,
+      "aria-current": name === tab && "page",
+    };
     return h("a", props, name[0].toUpperCase() + name.slice(1));
   });
   return [
     h("header.stack", summary(head), ifOrphaned(head), ending(head), waiting(head)),
     h("div.views", h("nav.tabs", { "aria-label": "Views" }, tabs), tab === "graph" && legend()),
-    h("div.panes", h("div.canvas", { key: `${head.id} ${tab}` }, TABS[tab](data, step)), step && why(step)),
+    h(
+      "div.panes",
+      h("div.canvas", { key: `${head.id} ${tab}` }, TABS[tab](data, step)),
+      step && why(step),
+    ),
   ];
 }
 
@@ -50,7 +58,15 @@ function summary(run) {
     tokens > 0 && plural(tokens, "token"),
     run.usage?.usd > 0 && money(run.usage.usd),
   ];
-  return h("div.summary", h("h1", run.id), runStatus(run), h("p.meta", facts.filter(Boolean).map((fact) => h("span", fact))));
+  return h(
+    "div.summary",
+    h("h1", run.id),
+    runStatus(run),
+    h(
+      "p.meta",
+      facts.filter(Boolean).map((fact) => h("span", fact)),
+    ),
+  );
 }
 
 function ending({ status, reason, items }) {
@@ -59,6 +75,15 @@ function ending({ status, reason, items }) {
 
 function waiting({ items, waiting }) {
   const line = ({ id, kind, text }) =>
-    notice("busy", status("input_required", TITLES[kind]), h("span.note", text), h("a.button", { key: id, href: link("inbox", { id }) }, "Review"));
-  return [items.map(line), waiting > items.length && h("a", { href: link("inbox") }, `${plural(waiting, "request")} in all`)];
+    notice(
+      "busy",
+      status("input_required", TITLES[kind]),
+      h("span.note", text),
+      h("a.button", { key: id, href: link("inbox", { id }) }, "Review"),
+    );
+  return [
+    items.map(line),
+    waiting > items.length &&
+      h("a", { href: link("inbox") }, `${plural(waiting, "request")} in all`),
+  ];
 }

@@ -12,19 +12,32 @@ const FILTERS = {
   waiting: ["Waiting", "input_required"],
   active: ["Active", "running", "ready"],
   completed: ["Completed", "completed"],
-  ...Object.fromEntries(["Partial", "Stale", "Rejected", "Failed", "Unknown", "Canceled"].map((name) => [name.toLowerCase(), [name, name.toLowerCase()]])),
+  ...Object.fromEntries(
+    ["Partial", "Stale", "Rejected", "Failed", "Unknown", "Canceled"].map((name) => [
+      name.toLowerCase(),
+      [name, name.toLowerCase()],
+    ]),
+  ),
 };
 const TYPING_MS = 150;
 
 let typing;
 
 export function load({ status, flow, text, before }) {
-  return get("runs", { status: Object.hasOwn(FILTERS, status) && FILTERS[status].slice(1), flow, text, before });
+  return get("runs", {
+    status: Object.hasOwn(FILTERS, status) && FILTERS[status].slice(1),
+    flow,
+    text,
+    before,
+  });
 }
 
 function search({ target }) {
   clearTimeout(typing);
-  typing = setTimeout(() => target.isConnected && location.replace(amended({ text: target.value, before: null })), TYPING_MS);
+  typing = setTimeout(
+    () => target.isConnected && location.replace(amended({ text: target.value, before: null })),
+    TYPING_MS,
+  );
 }
 
 export function view({ runs, has_more }, at) {
@@ -40,16 +53,29 @@ export function view({ runs, has_more }, at) {
     "div.sheet.wide",
     h(
       "div.filters",
-      h("input", { type: "search", value: at.text, placeholder: label, "aria-label": label, "data-key": "/", oninput: search }),
+      h("input", {
+        type: "search",
+        value: at.text,
+        placeholder: label,
+        "aria-label": label,
+        "data-key": "/",
+        oninput: search,
+      }),
       h("nav.switcher", { "aria-label": "Status" }, filters),
-      at.flow && h("a.tag", { href: amended({ flow: null, before: null }), "aria-label": "Show all flows" }, `flow: ${at.flow} ×`),
+      at.flow &&
+        h(
+          "a.tag",
+          { href: amended({ flow: null, before: null }), "aria-label": "Show all flows" },
+          `flow: ${at.flow} ×`,
+        ),
     ),
     runs.length ? list(runs) : nothing(at),
     h(
       "nav.buttons",
       { "aria-label": "Pages" },
       at.before && h("a.button", { key: "newest", href: amended({ before: null }) }, "Newest"),
-      has_more && h("a.button", { key: "older", href: amended({ before: runs.at(-1).id }) }, "Older"),
+      has_more &&
+        h("a.button", { key: "older", href: amended({ before: runs.at(-1).id }) }, "Older"),
     ),
   );
 }
@@ -61,8 +87,15 @@ function list(runs) {
       { key: run.id },
       runStatus(run),
       h("a.id", { href: link("run", { run: run.id }), "data-row": "" }, run.id),
-      h("a.flow", { href: amended({ flow: run.flow, before: null }), title: "Only this flow" }, run.flow),
-      h("span.note", run.orphaned ? "No process is running it." : run.note.split(" Run `handoffs ")[0]),
+      h(
+        "a.flow",
+        { href: amended({ flow: run.flow, before: null }), title: "Only this flow" },
+        run.flow,
+      ),
+      h(
+        "span.note",
+        run.orphaned ? "No process is running it." : run.note.split(" Run `handoffs ")[0],
+      ),
       ago(run.updated_at),
     );
   const head = ["Status", "Run", "Flow", "Note", "Updated"].map((name) => h("span", name));
@@ -70,6 +103,7 @@ function list(runs) {
 }
 
 function nothing({ status, flow, text, before }) {
-  if (status || flow || text || before) return empty("No run matches", h("a", { href: link("runs") }, "Show all runs"));
+  if (status || flow || text || before)
+    return empty("No run matches", h("a", { href: link("runs") }, "Show all runs"));
   return empty("No runs yet", "Start one, and it appears here.", command("handoffs run FILE.py"));
 }

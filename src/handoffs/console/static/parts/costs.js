@@ -12,7 +12,8 @@ const PARTS = {
 };
 
 const tokens = (cost) => cost.input_tokens + cost.output_tokens;
-const share = (part, whole) => (tokens(part) ? `${Math.round((100 * tokens(part)) / tokens(whole))}%` : "–");
+const share = (part, whole) =>
+  tokens(part) ? `${Math.round((100 * tokens(part)) / tokens(whole))}%` : "–";
 
 function price(cost) {
   if (cost.usd === null) return "price unknown";
@@ -21,8 +22,11 @@ function price(cost) {
 
 export function costs({ run, by_worker, by_model, by_round, waste_by_cause }) {
   const { total } = run;
-  if (!total.calls) return empty("No model was called", "Tokens and money appear here for each model call.");
-  const causes = Object.entries(waste_by_cause).map(([cause, cost]) => `${cause} ${share(cost, total)}`);
+  if (!total.calls)
+    return empty("No model was called", "Tokens and money appear here for each model call.");
+  const causes = Object.entries(waste_by_cause).map(
+    ([cause, cost]) => `${cause} ${share(cost, total)}`,
+  );
   const tiles = Object.entries(PARTS).map(([part, [name, meaning]]) =>
     h(
       "div.card",
@@ -33,27 +37,44 @@ export function costs({ run, by_worker, by_model, by_round, waste_by_cause }) {
   );
   return h(
     "div.sheet",
-    h("h2", `${price(total)} for ${plural(tokens(total), "token")} in ${plural(total.calls, "model call")}`),
+    h(
+      "h2",
+      `${price(total)} for ${plural(tokens(total), "token")} in ${plural(total.calls, "model call")}`,
+    ),
     h("div.tiles", tiles),
     splits("Worker", by_worker),
     splits("Model", by_model),
     by_round.some((split) => split.name) && splits("Round", by_round),
-    h("p.dim", "Shares are of tokens.", total.reserved_tokens > 0 && ` No provider counted ${plural(total.reserved_tokens, "token")}: that is the most that was at stake.`),
+    h(
+      "p.dim",
+      "Shares are of tokens.",
+      total.reserved_tokens > 0 &&
+        ` No provider counted ${plural(total.reserved_tokens, "token")}: that is the most that was at stake.`,
+    ),
   );
 }
 
 function splits(title, rows) {
   const most = Math.max(1, ...rows.map((split) => tokens(split.total)));
   const parts = Object.keys(PARTS);
-  const segment = (split, part) => h("span", { class: part, style: { width: `${(100 * tokens(split[part])) / most}%` } });
+  const segment = (split, part) =>
+    h("span", { class: part, style: { width: `${(100 * tokens(split[part])) / most}%` } });
   const row = (split) =>
     h(
       "tr",
       h("th", { scope: "row" }, split.name || "(none)"),
-      h("td", h("div.meter", parts.map((part) => segment(split, part)))),
+      h(
+        "td",
+        h(
+          "div.meter",
+          parts.map((part) => segment(split, part)),
+        ),
+      ),
       parts.map((part) => h("td", share(split[part], split.total))),
-      [count(split.total.calls), count(tokens(split.total)), price(split.total)].map((it) => h("td", it)),
+      [count(split.total.calls), count(tokens(split.total)), price(split.total)].map((it) =>
+        h("td", it),
+      ),
     );
   const columns = [title, "", ...parts.map((part) => PARTS[part][0]), "Calls", "Tokens", "Money"];
-  return h("div.scroller.splits", table(columns, rows.map(row)));
+  return h("div.splits", table(columns, rows.map(row)));
 }

@@ -25,7 +25,9 @@ function limit({ final, max_age }) {
 }
 
 function origin({ origin, version, revision }) {
-  return [origin, version && `version ${version}`, `revision ${revision}`].filter(Boolean).join(", ");
+  return [origin, version && `version ${version}`, `revision ${revision}`]
+    .filter(Boolean)
+    .join(", ");
 }
 
 function use({ at, how, by, name, age, freshness }) {
@@ -54,12 +56,16 @@ export function reading(fact) {
 /** What a person decides on. A reading that replaces one of `before` stands beside it. */
 export function evidence({ evidence, before }) {
   const subject = (fact) => JSON.stringify([fact.source, fact.scope]);
-  const [old, now] = [before, evidence].map((facts) => new Map(facts.map((it) => [subject(it), it])));
+  const [old, now] = [before, evidence].map(
+    (facts) => new Map(facts.map((it) => [subject(it), it])),
+  );
   return [...new Map([...old, ...now])].map(([key, fact]) =>
     h(
       "article.card",
       h("a", { href: stepLink(fact.id) }, call(fact.source, fact.scope)),
-      old.has(key) ? compared(old.get(key), now.get(key)) : [value(fact.value, true), standing(fact)],
+      old.has(key)
+        ? compared(old.get(key), now.get(key))
+        : [value(fact.value, true), standing(fact)],
     ),
   );
 }
@@ -69,7 +75,9 @@ function standing(fact) {
   return h(
     "p.meta",
     h("span", "as of ", ago(fact.as_of)),
-    isPast ? status("stale", `past its limit of ${duration(fact.max_age)}`) : h("span", limit(fact)),
+    isPast
+      ? status("stale", `past its limit of ${duration(fact.max_age)}`)
+      : h("span", limit(fact)),
     h("span", origin(fact)),
     fact.hearsay && status("not_established", HEARSAY),
   );
@@ -80,7 +88,11 @@ function compared(old, now) {
   const differs = (name) => JSON.stringify(old.value[name]) !== JSON.stringify(now.value[name]);
   const changed = areRecords ? Object.keys({ ...old.value, ...now.value }).filter(differs) : [];
   const side = (title, fact) =>
-    h("div", h("h4", title), fact ? [value(fact.value, true), standing(fact)] : "It could not be read again.");
+    h(
+      "div",
+      h("h4", title),
+      fact ? [value(fact.value, true), standing(fact)] : "It could not be read again.",
+    );
   return [
     changed.length > 0 && status("stale", `Changed: ${changed.join(", ")}`),
     h("div.sides", side("Before", old), side("Now", now)),

@@ -17,7 +17,11 @@ export function frame({ at, ledgers, problem, isHeld }, content) {
   const waiting = ledger?.waiting ? `(${ledger.waiting}) ` : "";
   document.title = `${waiting}${at.run ?? SECTIONS[section] ?? "Console"} · handoffs`;
   const sections = Object.entries(SECTIONS).map(([page, name]) => {
-    const props = { href: link(page), "data-key": page[0], "aria-current": page === section && "page" };
+    const props = {
+      href: link(page),
+      "data-key": page[0],
+      "aria-current": page === section && "page",
+    };
     return h("a", props, name, page === "inbox" && badge(ledger));
   });
   const bar = h(
@@ -29,7 +33,13 @@ export function frame({ at, ledgers, problem, isHeld }, content) {
     h("span.live", liveness(problem, isHeld)),
     h("button.help", { popovertarget: "keys", "data-key": "?", "aria-label": "Keys" }, "?"),
   );
-  const keys = KEYS.map(([names, use]) => [h("dt", names.split(" ").map((it) => h("kbd", it))), h("dd", use)]);
+  const keys = KEYS.map(([names, use]) => [
+    h(
+      "dt",
+      names.split(" ").map((it) => h("kbd", it)),
+    ),
+    h("dd", use),
+  ]);
   return [
     bar,
     h("main", { key: `${at.ledger} ${at.page}`, class: `${at.page}-page` }, content),

@@ -1,11 +1,13 @@
 // Where a graph's nodes and edges go. Depth runs to the right, and siblings run down as they began.
 // A node's place depends only on those before it, so a growing run moves little.
 
-export const WIDTH = 204;
+const IS_NARROW = matchMedia("(width < 760px)").matches;
+
+export const WIDTH = IS_NARROW ? 142 : 204;
 export const HEIGHT = 42;
 const GAP_X = 72;
 const GAP_Y = 20;
-const MARGIN = 24;
+const MARGIN = IS_NARROW ? 14 : 24;
 const TRUNK = 44; // to the left of a column: the handoffs into it
 const LANES = [16, 24, 32]; // between the trunk and the column: evidence that passes other nodes
 const BEND = 6;
@@ -22,7 +24,10 @@ export function layout({ nodes, edges }) {
   });
   const handoffs = nodes.slice(1).map((node) => {
     const [from, to] = [places.get(node.parent), places.get(node.id)];
-    const line = elbow([from.x + WIDTH, from.y + HEIGHT / 2], to.x - TRUNK, [to.x, to.y + HEIGHT / 2]);
+    const line = elbow([from.x + WIDTH, from.y + HEIGHT / 2], to.x - TRUNK, [
+      to.x,
+      to.y + HEIGHT / 2,
+    ]);
     return { from: node.parent, to: node.id, discarded: node.discarded, ...line };
   });
   const laneOf = lanes();
@@ -42,22 +47,26 @@ function evidenceLine(edge, places, laneOf) {
   return elbow(out, from.x - laneOf(from, to), [to.x, to.y + 8]);
 }
 
-/** Edges to one node share a lane. Others that overlap get lanes of their own, while there are any. */
+/** Edges to or from one node share a lane. Others that overlap get lanes of their own, while there are any. */
 function lanes() {
   const taken = [];
   return (from, to) => {
     const [top, bottom] = [Math.min(from.y, to.y), Math.max(from.y, to.y)];
     const near = taken.filter((it) => it.to.x === to.x && it.top < bottom && top < it.bottom);
     const free = LANES.find((each) => near.every((it) => it.lane !== each));
-    const lane = near.find((it) => it.to === to)?.lane ?? free ?? LANES.at(-1);
-    taken.push({ to, top, bottom, lane });
+    const lane = near.find((it) => it.to === to || it.from === from)?.lane ?? free ?? LANES.at(-1);
+    taken.push({ from, to, top, bottom, lane });
     return lane;
   };
 }
 
-/** Across to `x`, up or down, and across again to the end, where its head is. */
+/** Across to `x`, up or down, and across again. It is drawn from its head, so that the dashes of
+ * edges to one node coincide. */
 function elbow([x1, y1], x, [x2, y2]) {
-  const [out, down, into] = [x - x1, y2 - y1, x2 - x].map((length) => Math.sign(length) * BEND);
-  const turns = `H${x - out}q${out} 0 ${out} ${down}V${y2 - down}q0 ${down} ${into} ${down}`;
-  return { line: `M${x1} ${y1}${down ? turns : ""}H${x2}`, head: `M${x2 - into} ${y2 - 3.5}v7L${x2} ${y2}z` };
+  const [out, down, into] = [x - x2, y1 - y2, x1 - x].map((length) => Math.sign(length) * BEND);
+  const turns = `H${x - out}q${out} 0 ${out} ${down}V${y1 - down}q0 ${down} ${into} ${down}`;
+  return {
+    line: `M${x2} ${y2}${down ? turns : ""}H${x1}`,
+    head: `M${x2 + out} ${y2 - 3.5}v7L${x2} ${y2}z`,
+  };
 }

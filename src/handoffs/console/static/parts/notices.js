@@ -6,7 +6,12 @@ import { status } from "./marks.js";
 
 const PICK_UP_S = 2; // within which a process that watches the ledger takes a run
 
-export const empty = (title, ...text) => h("div.empty", h("h2", title), text.map((it) => h("p", it)));
+export const empty = (title, ...text) =>
+  h(
+    "div.empty",
+    h("h2", title),
+    text.map((it) => h("p", it)),
+  );
 export const leftOut = (number, noun) => number > 0 && h("p.dim", `And ${plural(number, noun)}.`);
 
 export function notice(tone, ...content) {
@@ -23,7 +28,8 @@ export function command(text) {
 
 export function ifOrphaned(run) {
   if (!run.orphaned) return null;
-  if (age(run.updated_at) < PICK_UP_S) return notice("busy", status("ready", "Waiting for a process."));
+  if (age(run.updated_at) < PICK_UP_S)
+    return notice("busy", status("ready", "Waiting for a process."));
   const lack = status("orphaned", "No process is running this run.");
   return notice("warn", lack, "It stays as it is until you continue it:", command(run.resume));
 }

@@ -27,13 +27,9 @@ function make(move, node) {
   refresh();
 }
 
-/** The status that says most: an effect that completed is `submitted` or `confirmed`. */
-export function standing(node) {
-  return node.status === "completed" && node.effect ? node.effect : node.status;
-}
-
 export function remarks(node) {
   return [
+    node.effect?.replace("_", " "),
     node.round > 0 && `round ${node.round}`,
     node.attempt > 1 && `attempt ${node.attempt}`,
     node.inference && "inference",
@@ -42,16 +38,22 @@ export function remarks(node) {
 }
 
 export function stepStatus(node) {
-  return status(standing(node), standing(node) === "completed" ? "" : undefined);
+  return status(node.status, node.status === "completed" ? "" : undefined);
 }
 
 /** The control that picks a step or, for a fold, shows more of it. One in `nodes` takes the Tab key. */
 export function picker(node, nodes, props, ...content) {
   const { run, step } = route();
   const picked = nodes.find(({ id }) => id === `${run}/${step}`);
-  const said = [node.kind, node.name, node.detail, words(standing(node)), ...remarks(node)];
+  const said = [node.kind, node.name, node.detail, words(node.status), ...remarks(node)];
   const common = {
-    class: [props.class, node.kind, tone(node.status), node.status, node.discarded && "discarded"].flat(),
+    class: [
+      props.class,
+      node.kind,
+      tone(node.status),
+      node.status,
+      node.discarded && "discarded",
+    ].flat(),
     "data-row": node.id,
     "aria-current": node === picked && "true",
     "aria-expanded": node.children > 0 && String(node.opened),
@@ -59,7 +61,8 @@ export function picker(node, nodes, props, ...content) {
     tabindex: node === (picked ?? nodes[0]) ? 0 : -1,
     onkeydown: (event) => onArrow(event, node),
   };
-  if (node.kind === "fold") return h("button", { ...common, onclick: () => make("more", node) }, content);
+  if (node.kind === "fold")
+    return h("button", { ...common, onclick: () => make("more", node) }, content);
   return h("a", { ...common, href: stepLink(node.id) }, content);
 }
 
@@ -84,5 +87,10 @@ export function toggle(node) {
     "aria-label": `${node.opened ? "Fold" : "Unfold"} ${node.name}`,
     onclick: () => make(node.opened ? "close" : "open", node),
   };
-  return h("button.toggle", props, node.opened ? "−" : `+${count(node.children)}`, node.hides_trouble && "!");
+  return h(
+    "button.toggle",
+    props,
+    node.opened ? "−" : `+${count(node.children)}`,
+    node.hides_trouble && "!",
+  );
 }

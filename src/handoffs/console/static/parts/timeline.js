@@ -21,19 +21,38 @@ function secondsAt(place, { seconds, waits }) {
 
 export function timeline(data) {
   const { nodes, waits } = data;
-  const ticks = TICKS.filter((at) => waits.every(({ from, to }) => at < from - 0.1 || at >= to)).map((at) =>
-    h("span.tick", { style: { left: `${100 * at}%` } }, duration(secondsAt(at, data))),
+  const ticks = TICKS.filter((at) =>
+    waits.every(({ from, to }) => at < from - 0.1 || at >= to),
+  ).map((at) => h("span.tick", { style: { left: `${100 * at}%` } }, duration(secondsAt(at, data))));
+  const cuts = waits.map((wait) =>
+    h("span.cut", { style: across(wait) }, `${duration(wait.seconds)} wait`),
   );
-  const cuts = waits.map((wait) => h("span.cut", { style: across(wait) }, `${duration(wait.seconds)} wait`));
   const row = (node) => {
     const indent = { paddingLeft: `${Math.min(node.depth, DEEPEST) * 14}px` };
     const content = [
-      h("span.title", { style: indent }, icon(node.kind), h("b", node.name), h("code.detail", [...remarks(node), node.detail].join(" · ")), stepStatus(node)),
+      h(
+        "span.title",
+        { style: indent },
+        icon(node.kind),
+        h("b", node.name),
+        h("code.detail", [...remarks(node), node.detail].join(" · ")),
+        stepStatus(node),
+      ),
       h("span.track", h("span.span", { style: across(node) })),
       h("span.took", node.seconds !== null && duration(node.seconds)),
     ];
-    return h("div.line", { key: node.id }, h("span.gutter", toggle(node)), picker(node, nodes, { class: "lane" }, content));
+    return h(
+      "div.line",
+      { key: node.id },
+      h("span.gutter", toggle(node)),
+      picker(node, nodes, { class: "lane" }, content),
+    );
   };
-  const axis = h("div.lane.axis", h("span", "Step"), h("span.track", ticks, cuts), h("span.took", "Took"));
+  const axis = h(
+    "div.lane.axis",
+    h("span", "Step"),
+    h("span.track", ticks, cuts),
+    h("span.took", "Took"),
+  );
   return h("div.timeline", h("div.line", h("span.gutter"), axis), nodes.map(row));
 }

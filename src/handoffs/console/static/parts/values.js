@@ -7,7 +7,11 @@ const MOST_CHARS = 5000;
 const MOST_FIELDS = 40;
 const ONE_LINE_CHARS = 60;
 
-export const fields = (rows) => h("dl.fields", rows.filter(Boolean).map(([name, ...shown]) => [h("dt", name), h("dd", shown)]));
+export const fields = (rows) =>
+  h(
+    "dl.fields",
+    rows.filter(Boolean).map(([name, ...shown]) => [h("dt", name), h("dd", shown)]),
+  );
 
 export function value(data, whole = false) {
   const entries = data?.constructor === Object ? Object.entries(data) : [];
@@ -25,6 +29,8 @@ function json(data, whole) {
 }
 
 export function call(name, given, most = Infinity) {
-  const text = Object.entries(given).map(([key, each]) => `${key}=${JSON.stringify(each)}`).join(", ");
+  const text = Object.entries(given)
+    .map(([key, each]) => `${key}=${JSON.stringify(each)}`)
+    .join(", ");
   return h("code.call", h("b", name), `(${text.length > most ? `${text.slice(0, most)}…` : text})`);
 }
