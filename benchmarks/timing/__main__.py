@@ -1,10 +1,13 @@
-"""Time durable no-op handoffs and effects on SQLite (WAL, synchronous=FULL), as a Markdown table.
+"""Time durable no-op handoffs and effects as a Markdown table.
 
-Each measurement has a new process and a new database. The systems take turns, so that a change
-in the machine's load falls on all of them. Only ratios from one invocation can be compared.
+SQLite runs in WAL mode with synchronous=FULL. PostgreSQL is a server that this starts on loopback,
+with its default settings. Each measurement has a new process and a new database. The systems take
+turns, so that a change in the machine's load falls on all of them. Only ratios from one invocation
+can be compared.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import platform
@@ -19,6 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.timing.workloads import WORKLOADS
+from tests.services.postgres import HOW_TO_INSTALL, Postgres, find_programs, query
 
 ROOT = Path(__file__).parents[2]
 OURS = "handoffs"
@@ -51,19 +55,27 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def cases(workload: str, peers: tuple[str, ...]) -> list[Case]:
+def cases(workload: str, peers: tuple[str, ...], postgres: bool) -> list[Case]:
     ours = [Case(OURS, workload, api) for api, _ in WORKLOADS[workload].our_apis]
     apis = WORKLOADS[workload].peer_apis
-    return ours + [Case(peer, workload, api) for peer in peers for api in apis.get(peer, ())]
+    theirs = [Case(peer, workload, api) for peer in peers for api in apis.get(peer, ())]
+    return ours + [case for case in theirs if postgres or case.api != "pool"]
 
 
-def measure(case: Case, size: int, folder: Path) -> dict[str, float]:
+def measure(case: Case, size: int, folder: Path, server: Postgres | None) -> dict[str, float]:
     with tempfile.TemporaryDirectory(dir=folder.resolve()) as scratch:
         command = [sys.executable, "-m", "benchmarks.timing.measure", *case, str(size)]
-        process = subprocess.run([*command, f"{scratch}/db"], cwd=ROOT, stdout=subprocess.PIPE)
+        database = server.database() if server else f"{scratch}/db"
+        process = subprocess.run([*command, database], cwd=ROOT, stdout=subprocess.PIPE)
     if process.returncode:
         sys.exit(f"{' '.join(case)} failed; the cause is above.")
     return json.loads(process.stdout.splitlines()[-1])
+
+
+def postgres_in(folder: Path) -> Postgres:
+    if not find_programs():
+        sys.exit(HOW_TO_INSTALL)
+    return Postgres(folder.resolve())
 
 
 def medians(case: Case, samples: list[dict[str, float]]) -> Figures:
@@ -111,6 +123,7 @@ def main() -> None:
     )
     parser.add_argument("--repeats", type=positive, default=5, help="default: 5")
     parser.add_argument("--only-ours", action="store_true", help="leave the peers out")
+    parser.add_argument("--postgres", action="store_true", help="on PostgreSQL, not SQLite")
     parser.add_argument(
         "--folder",
         type=Path,
@@ -127,10 +140,14 @@ def main() -> None:
 
     options.folder.mkdir(parents=True, exist_ok=True)
     samples = defaultdict(list)
-    for repeat in range(1, options.repeats + 1):
-        for workload, size in sizes.items():
-            for case in cases(workload, peers):
-                sample = measure(case, size, options.folder)
+    everything = [case for workload in sizes for case in cases(workload, peers, options.postgres)]
+    with postgres_in(options.folder) if options.postgres else contextlib.nullcontext() as server:
+        store = f"SQLite {sqlite3.sqlite_version}"
+        if server:
+            store = f"PostgreSQL {query(server.url(), 'SHOW server_version')[0][0].split()[0]}"
+        for repeat in range(1, options.repeats + 1):
+            for case in everything:
+                sample = measure(case, sizes[case.workload], options.folder, server)
                 samples[case].append(sample)
                 progress = f"{repeat}/{options.repeats} {' '.join(case)}"
                 print(f"{progress}: {sample['per_second']:,.0f} a second", file=sys.stderr)
@@ -139,7 +156,7 @@ def main() -> None:
     print_table(list(rows(figures, sizes, peers)))
     print(
         f"\nMedian of {options.repeats}. Spread is the range of rates over their median."
-        f"\n{versions}; Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, "
+        f"\n{versions}; Python {platform.python_version()}, {store}, "
         f"{os.cpu_count()} cores, {platform.machine()}."
     )
 

@@ -1,6 +1,6 @@
 """One measurement, printed as JSON. It is meant to have a process to itself.
 
-python -m benchmarks.timing.measure SYSTEM WORKLOAD API SIZE NEW_DATABASE
+python -m benchmarks.timing.measure SYSTEM WORKLOAD API SIZE NEW_FILE_OR_URL
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.timing.workloads import WORKLOADS
+from tests.services.postgres import query
 
 WARM_UP_SIZE = 5
 DURABLE = ("wal", 2)  # journal_mode=WAL, synchronous=FULL
@@ -51,8 +52,10 @@ class Durability:
             sys.exit(f"Writers must have (journal_mode, synchronous) = {DURABLE}, not {settings}.")
 
 
-def stored_bytes(database: Path) -> int:
+def stored_bytes(database: Path | str) -> int:
     """The size of the database, counting the pages that are still in its write-ahead log."""
+    if isinstance(database, str):
+        return query(database, "SELECT pg_database_size(current_database())")[0][0]
     with closing(sqlite3.connect(database, timeout=30)) as connection:
         [(size,)] = connection.execute(
             "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
@@ -60,7 +63,7 @@ def stored_bytes(database: Path) -> int:
     return size
 
 
-async def measure(system: str, workload: str, api: str, size: int, database: Path) -> dict:
+async def measure(system: str, workload: str, api: str, size: int, database: Path | str) -> dict:
     os.environ.update(LANGSMITH_TRACING="false", OTEL_SDK_DISABLED="true", DO_NOT_TRACK="1")
     durability = Durability()
     module = importlib.import_module(f"benchmarks.timing.time_{system}")
@@ -72,7 +75,8 @@ async def measure(system: str, workload: str, api: str, size: int, database: Pat
         completed = await jobs[workload](size)
         seconds = time.perf_counter() - began
         grown = stored_bytes(database) - bytes_before
-        durability.verify()
+        if isinstance(database, Path):  # on PostgreSQL, none of them lowers the server's defaults
+            durability.verify()
     if completed != expected:
         sys.exit(f"Only {completed} of {expected} handoffs completed.")
     return {"per_second": completed / seconds, "bytes_each": grown / completed}
@@ -80,4 +84,5 @@ async def measure(system: str, workload: str, api: str, size: int, database: Pat
 
 if __name__ == "__main__":
     system, workload, api, size, database = sys.argv[1:]
-    print(json.dumps(asyncio.run(measure(system, workload, api, int(size), Path(database)))))
+    place = database if "://" in database else Path(database)
+    print(json.dumps(asyncio.run(measure(system, workload, api, int(size), place))))

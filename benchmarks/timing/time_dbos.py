@@ -64,14 +64,16 @@ def lanes_sync(width: int, n: int) -> int:
 
 
 @asynccontextmanager
-async def jobs(database: Path, api: str) -> AsyncIterator[dict[str, Job]]:
-    # DBOS would keep SQLite's slower rollback journal. WAL is a setting of the file, so it sticks.
-    with closing(sqlite3.connect(database)) as connection:
-        connection.execute("PRAGMA journal_mode=WAL")
+async def jobs(database: Path | str, api: str) -> AsyncIterator[dict[str, Job]]:
+    if isinstance(database, Path):
+        # DBOS would keep SQLite's slower rollback journal. WAL is the file's setting, so it sticks.
+        with closing(sqlite3.connect(database)) as connection:
+            connection.execute("PRAGMA journal_mode=WAL")
+        database = f"sqlite:///{database}"
     DBOS(
         config={
             "name": "timing",
-            "system_database_url": f"sqlite:///{database}",
+            "system_database_url": database,
             "log_level": "ERROR",
             "enable_otlp": False,
         }

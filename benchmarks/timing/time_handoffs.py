@@ -47,7 +47,7 @@ async def effects(n: int, first_key: int, width: int) -> int:
 
 
 @asynccontextmanager
-async def jobs(database: Path, api: str) -> AsyncIterator[dict[str, Job]]:
+async def jobs(database: Path | str, api: str) -> AsyncIterator[dict[str, Job]]:
     fan_out = fan_out_unbounded if api == "unbounded" else fan_out_default
     async with hf.Runtime(database, flows=[chain, fan_out, effects]) as runtime:
         keys_used = 0

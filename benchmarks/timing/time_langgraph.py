@@ -15,14 +15,20 @@ from pathlib import Path
 from typing import Annotated, TypedDict
 
 import aiosqlite
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
+from psycopg.rows import dict_row
+from psycopg_pool import AsyncConnectionPool
 
 from benchmarks.timing.workloads import STEPS_PER_RUN, WORKLOADS, Job, Result, result
+
+POOL_SIZE = 10
 
 
 class Chain(TypedDict):
@@ -79,18 +85,37 @@ def on_the_loop(function: Callable) -> Callable:
     return node
 
 
-@asynccontextmanager
-async def jobs(database: Path, api: str) -> AsyncIterator[dict[str, Job]]:
+async def open_saver(database: Path | str, api: str, stack: AsyncExitStack):
     serde = JsonPlusSerializer(allowed_msgpack_modules=[(Result.__module__, Result.__name__)])
-    async with AsyncExitStack() as stack:
-        if api == "sync":
+    match database, api:
+        case Path(), "sync":
             connection = sqlite3.connect(database, check_same_thread=False)
             saver = SqliteSaver(stack.enter_context(closing(connection)), serde=serde)
-            threads = stack.enter_context(ThreadPoolExecutor(WORKLOADS["runs"].size))
-        else:
+        case Path(), _:
             connection = await stack.enter_async_context(aiosqlite.connect(database))
             saver = AsyncSqliteSaver(connection, serde=serde)
+        case _, "sync":
+            saver = stack.enter_context(PostgresSaver.from_conn_string(database))
+            saver.serde = serde
+            saver.setup()
+        case _, "pool":  # only the async saver uses a pool's connections at once
+            settings = {"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row}
+            pool = AsyncConnectionPool(database, kwargs=settings, min_size=POOL_SIZE, open=False)
+            saver = AsyncPostgresSaver(await stack.enter_async_context(pool), serde=serde)
+            await pool.wait()
+            await saver.setup()
+        case _:
+            opening = AsyncPostgresSaver.from_conn_string(database, serde=serde)
+            saver = await stack.enter_async_context(opening)
+            await saver.setup()
+    return saver
 
+
+@asynccontextmanager
+async def jobs(database: Path | str, api: str) -> AsyncIterator[dict[str, Job]]:
+    async with AsyncExitStack() as stack:
+        saver = await open_saver(database, api, stack)
+        threads = stack.enter_context(ThreadPoolExecutor(WORKLOADS["runs"].size))
         node = (lambda function: function) if api == "sync" else on_the_loop
         chain, short_run, fan_out = (
             build(node).compile(checkpointer=saver)

@@ -33,6 +33,7 @@ class Workload:
     title: str
     size: int
     # For each peer, the APIs worth trying. All are timed, and the fastest stands for the peer.
+    # `pool` is `async` with a pool of connections, on PostgreSQL only.
     peer_apis: dict[str, tuple[str, ...]]
     # Each of our APIs gets a row of its own, with this note after the title.
     our_apis: tuple[tuple[str, str], ...] = (("async", ""),)
@@ -41,19 +42,19 @@ class Workload:
 
 WORKLOADS = {
     "chain": Workload(
-        "chain of {:,}", 500, {"langgraph": ("async", "sync"), "dbos": ("async", "sync")}
+        "chain of {:,}", 500, {"langgraph": ("async", "pool", "sync"), "dbos": ("async", "sync")}
     ),
     "fan_out": Workload(
         "fan-out of {:,}",
         1000,
         # DBOS runs the steps of one workflow in parallel only from async code.
-        {"langgraph": ("async", "sync", "functional"), "dbos": ("async",)},
+        {"langgraph": ("async", "pool", "sync", "functional"), "dbos": ("async",)},
         our_apis=(("unbounded", ""), ("default", ", our default limit")),
     ),
     "runs": Workload(
         f"{{:,}} runs of {STEPS_PER_RUN}",
         200,
-        {"langgraph": ("async", "sync"), "dbos": ("async", "sync")},
+        {"langgraph": ("async", "pool", "sync"), "dbos": ("async", "sync")},
         handoffs_per_unit=STEPS_PER_RUN,
     ),
     # Ours records each write before and after it, and claims its key. A DBOS step records once.

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 from urllib.parse import urlsplit
 
 import asyncpg
+from asyncpg.connect_utils import SessionAttribute
 
 from handoffs.core.errors import LedgerError
 from handoffs.ledger.location import shown
@@ -161,7 +162,7 @@ class Link:
         for hosts_left in reversed(range(urlsplit(self._url).netloc.count(",") + 1)):
             try:
                 connection = await asyncpg.connect(
-                    self._url, timeout=ANSWER_S, target_session_attrs="read-write"
+                    self._url, timeout=ANSWER_S, target_session_attrs=SessionAttribute.read_write
                 )
                 break
             except ValueError:  # its words may quote the password

@@ -163,10 +163,11 @@ class PostgresStore:
     async def changed(self, seen: int | None, timeout_s: float) -> int:
         return await self._news.wait(seen, timeout_s)
 
-    async def scrub(self, shrink: bool = False) -> None:
+    async def scrub(self, shrink: bool = False) -> bool:
         async with self._link.alone() as connection:
             for table in TABLES:
                 await connection.execute(f"VACUUM (FULL {shrink}) handoffs.{table}")
+        return shrink
 
     async def sealed(self) -> str:
         return str((await self._select("SELECT seal FROM handoffs.settings"))[0][0])
