@@ -20,7 +20,11 @@ async def supervised(tmp_path):
 
     def make(*flags, era="legacy", entry=None, **settings):
         entry = Entry.of("x", entry or faulty(tmp_path, *flags))
-        made.append(supervisor.Supervisor("x", entry, eras.Greeting(era), **settings))
+        idle_s, opener = (
+            settings.pop("idle_s", None),
+            supervisor.child_opener("x", entry, **settings),
+        )
+        made.append(supervisor.Supervisor("x", opener, eras.Greeting(era), idle_s=idle_s))
         return made[-1]
 
     yield make

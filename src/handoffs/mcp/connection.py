@@ -1,31 +1,29 @@
-"""One server process, and the requests that it has not answered yet.
+"""One connection to a server, and the requests that it has not answered yet.
 
-Nothing here outlives its process or is shared with the next one, so a late exit or a late reply
-cannot touch a replacement.
+Nothing here outlives its connection or is shared with the next one, so a late exit or a late reply
+cannot touch a replacement. A subclass carries the messages.
 """
 
 from __future__ import annotations
 
+import abc
 import asyncio
 import contextlib
 import itertools
-import os
 import time
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Protocol
 
 from msgspec import Raw
 from msgspec.structs import replace
 
 from handoffs.core.payloads import decode
 from handoffs.mcp import eras, wire
-from handoffs.mcp.entries import Entry
-from handoffs.mcp.errors import NotSent, ServerLost
+from handoffs.mcp.errors import NotSent
 from handoffs.mcp.wire import Message
-from handoffs.runtime.children import GRACE_S, Child
+from handoffs.runtime.children import GRACE_S
 
 DEFAULT_STARTUP_S = 180.0
-LONGEST_EXTENDED_S = 3600.0
 _MAX_ASKED_AT_ONCE = 256
 
 
@@ -39,102 +37,131 @@ class Handler:
     def notified(self, notification: Message) -> None:
         """One that belongs to no request."""
 
-    def printed(self, data: bytes) -> None:
-        """Its stderr, and the lines on its stdout that are no messages."""
+    def printed(self, line: str) -> None:
+        """A line of its stderr, or one on its stdout that is no message."""
 
 
-class _Pending:
-    __slots__ = ("caller_id", "heard_at", "listener", "reply", "token")
+class Listener(Protocol):
+    """Hears of one request. Neither method may raise or block."""
 
-    def __init__(self, message: Message, listener: Callable[[Message], object] | None) -> None:
-        self.caller_id, self.listener = message.id, listener
+    def heard(self, notification: Message) -> None:
+        """Its progress, or its subscription's notifications."""
+
+    def ended(self, end: Message | Exception) -> None:
+        """Its reply, which may be an error; or else `ServerLost` or `NotSent`."""
+
+
+class _Awaited:
+    def __init__(self, on_notification: Callable[[Message], object] | None) -> None:
+        self._on_notification = on_notification
         self.reply: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
-        self.token: Raw | None = None  # the caller's own progress token
-        self.heard_at = 0.0
+
+    def heard(self, notification: Message) -> None:
+        if self._on_notification:
+            self._on_notification(notification)
+
+    def ended(self, end: Message | Exception) -> None:
+        if self.reply.done():
+            return
+        if isinstance(end, Exception):
+            self.reply.set_exception(end)
+        else:
+            self.reply.set_result(end)
 
 
-class Connection:
+class Connection(abc.ABC):
     """Callers may use any ids and progress tokens, even the same ones: each gets its own back."""
 
     welcome: eras.Welcome
-    child: Child
+    pid: int | None = None
 
-    def __init__(self, name: str, entry: Entry, handler: Handler) -> None:
-        self.name, self._entry, self._handler = name, entry, handler
+    def __init__(self, name: str, handler: Handler) -> None:
+        self.name, self.handler = name, handler
         self.served = 0  # requests answered since the handshake
-        self.used_at = time.monotonic()
+        self.opened_at = self.used_at = time.monotonic()
         self.ended_at: float | None = None
         self.was_closed = False  # by us
-        self._framer = wire.Framer(handler.printed)
+        self.is_modern = False
         self._ids = itertools.count(1)
-        self._pending: dict[int, _Pending] = {}
+        # By our id: who listens, the caller's own id, and the caller's own progress token.
+        self._pending: dict[int, tuple[Listener, int | str | None, Raw | None]] = {}
         self._asked: dict[int | str, asyncio.Task[None]] = {}
         self._envelope: dict[str, Any] = {}
 
-    @classmethod
-    async def open(
-        cls,
-        name: str,
-        entry: Entry,
-        greeting: eras.Greeting | None = None,
-        handler: Handler | None = None,
-        startup_s: float = DEFAULT_STARTUP_S,
-    ) -> Self:
-        """Start the server and shake hands. Raises `NotSent`, and then leaves no process."""
-        self, greeting = cls(name, entry, handler or Handler()), greeting or eras.Greeting()
-        await self._start()
+    @abc.abstractmethod
+    async def start(self) -> None:
+        """Get ready for the handshake. Raises `NotSent`."""
+
+    @property
+    @abc.abstractmethod
+    def is_open(self) -> bool: ...
+
+    @property
+    @abc.abstractmethod
+    def cause(self) -> str:
+        """How it ended, with any exit code first."""
+
+    @abc.abstractmethod
+    async def close(self, grace_s: float = GRACE_S) -> None:
+        """Ask it to end, make it end after `grace_s`, and wait for that."""
+
+    @abc.abstractmethod
+    async def wait(self) -> None:
+        """Until nothing of it is left."""
+
+    @abc.abstractmethod
+    def masked(self, text: str) -> str:
+        """`text` without the credentials that this server was given."""
+
+    @abc.abstractmethod
+    def _transmit(self, message: Message) -> None:
+        """Send without waiting. Raises `NotSent`, or `UsageError` past the limits."""
+
+    @abc.abstractmethod
+    def _not_started(self, problem: str) -> NotSent:
+        """The error for a handshake that has failed. It is not closed yet."""
+
+    async def greet(self, greeting: eras.Greeting, startup_s: float = DEFAULT_STARTUP_S) -> None:
+        """Shake hands. Raises `NotSent`, and then leaves no process."""
         try:
             async with asyncio.timeout(startup_s):
                 self.welcome = await eras.handshake(self._ask_first, greeting)
-        except BaseException as error:
-            exited, said = not self.is_open, self.child.stderr
-            await self.close(grace_s=0)
-            if not isinstance(error, TimeoutError | ConnectionError):
-                raise
-            if exited:
-                raise NotSent(self._cause("ended as it started")) from ServerLost()
-            problem = str(error) or f"it was not ready in {startup_s:g} s; raise `startup`"
-            problem += f"; stderr ends: {said}" if said else ""
-            raise NotSent(entry.masked(f"The MCP server {name} did not start: {problem}")) from None
-        if self.welcome.era == "modern":
+        except (TimeoutError, ConnectionError) as error:
+            raise self._not_started(
+                str(error) or f"it was not ready in {startup_s:g} s; raise `startup`"
+            ) from None
+        finally:
+            if not hasattr(self, "welcome"):
+                await self.close(grace_s=0)
+        self.is_modern, self.served = self.welcome.era == "modern", 0
+        if self.is_modern:
             self._envelope = greeting.envelope
         else:
             self.notify(wire.request("notifications/initialized"))
-        self.served = 0
-        return self
-
-    async def _start(self) -> None:
-        entry = self._entry
-        try:
-            self.child = await Child.start(
-                [entry.command, *entry.args],
-                on_stdout=self._read,
-                on_stderr=self._handler.printed,
-                env=entry.environment,
-                cwd=entry.cwd or None,
-            )
-        except (OSError, ValueError) as error:
-            field = "command" if os.path.isdir(entry.cwd or ".") else "cwd"
-            message = f"The MCP server {self.name} did not start ({error}). Correct its `{field}`."
-            raise NotSent(message) from None
-        self._watcher = asyncio.create_task(self._watch())
-
-    @property
-    def is_open(self) -> bool:
-        child = self.child
-        return not (self.was_closed or child.stdout_closed.is_set()) and child.exit_code is None
 
     @property
     def in_flight(self) -> int:
         return len(self._pending)
 
-    @property
-    def cause(self) -> str:
-        """How it ended, with the exit code first."""
-        return self._cause("was stopped" if self.was_closed else "ended")
+    def send(self, message: Message, listener: Listener, as_is: bool = False) -> int:
+        """Returns our id for the request. Raises `NotSent`, or `UsageError` past the limits.
 
-    def _cause(self, what: str) -> str:
-        return self._entry.masked(f"{self.child.cause} (the MCP server {self.name} {what})")
+        `as_is` says that it is in the server's era already, and has no progress token.
+        """
+        if not self.is_open:
+            raise NotSent(self.cause)
+        id = next(self._ids)
+        params, token = (message.params, None) if as_is else self._in_our_era(message.params, id)
+        self._transmit(Message("2.0", id, message.method, params))
+        self._pending[id] = listener, message.id, token
+        return id
+
+    def cancel(self, id: int) -> None:
+        """Tell the server to stop. A reply that it gives all the same is still heard."""
+        self.notify(wire.request("notifications/cancelled", {"requestId": id}))
+
+    def forget(self, id: int) -> None:
+        self._pending.pop(id, None)
 
     async def request(
         self,
@@ -145,112 +172,79 @@ class Connection:
     ) -> Message:
         """The reply, which may be an error. Raises `NotSent`, `ServerLost` or `TimeoutError`.
 
-        `listener` gets this request's progress, or its subscription's notifications. Progress
-        renews `timeout_s`, for an hour at most. A time-out or a cancel tells the server to stop.
+        A time-out or a cancel tells the server to stop.
         """
-        id, pending = next(self._ids), _Pending(message, listener)
-        params = self._in_our_era(message.params, id, pending)
+        if not self.is_open:
+            await self.wait()  # for its exit code
+        id = self.send(message, awaited := _Awaited(listener))
         try:
-            return await self._exchange(replace(message, id=id, params=params), pending, timeout_s)
-        except (asyncio.CancelledError, TimeoutError):
-            self.notify(wire.request("notifications/cancelled", {"requestId": id}))
-            raise
+            await asyncio.wait([awaited.reply], timeout=timeout_s)
+            if awaited.reply.done() or not self.is_open:
+                return await awaited.reply
+            raise TimeoutError(f"The MCP server {self.name} gave no answer within {timeout_s:g} s")
+        finally:
+            if awaited.reply.cancel():
+                self.cancel(id)
+            elif not awaited.reply.cancelled():
+                awaited.reply.exception()  # or asyncio would log it as never retrieved
+            self.forget(id)
 
     def notify(self, message: Message) -> None:
         if self.is_open:
-            self.child.write(wire.line_of(message))
-
-    async def close(self, grace_s: float = GRACE_S) -> None:
-        """Close its stdin, and end its tree if it is still there after `grace_s`."""
-        if self.is_open:
-            self.was_closed = True
-            self.child.close_stdin()
-            asyncio.get_running_loop().call_later(grace_s, self.child.stop)
-        await self.wait()
-
-    async def wait(self) -> None:
-        """Until its whole tree is gone."""
-        await asyncio.shield(self._watcher)
+            with contextlib.suppress(NotSent):
+                self._transmit(message)
 
     async def _ask_first(self, method: str, params: Any) -> Message:
-        """A request of the handshake, which is sent as it is and never canceled."""
-        message = wire.request(method, params, next(self._ids))
-        return await self._exchange(message, _Pending(message, None), None)
-
-    async def _exchange(
-        self, message: Message, pending: _Pending, timeout_s: float | None
-    ) -> Message:
-        assert isinstance(message.id, int)
-        line = wire.line_of(message)
+        """A request of the handshake, which is never canceled."""
         if not self.is_open:
             await self.wait()
-            raise NotSent(self.cause)
-        if self.child.unwritten_bytes > wire.MAX_BYTES:
-            raise NotSent(f"The MCP server {self.name} has stopped reading. Restart it.")
-        self._pending[message.id] = pending
-        self.child.write(line)
+        id = self.send(wire.request(method, params), awaited := _Awaited(None), as_is=True)
         try:
-            if timeout_s is None:
-                return await pending.reply
-            return await self._reply_within(pending, timeout_s)
+            return await awaited.reply
         finally:
-            del self._pending[message.id]
-            self.used_at = time.monotonic()
+            self.forget(id)
 
-    async def _reply_within(self, pending: _Pending, timeout_s: float) -> Message:
-        loop, began = asyncio.get_running_loop(), time.monotonic()
-        timer: asyncio.TimerHandle
-
-        def expire() -> None:
-            nonlocal timer
-            until = min(pending.heard_at + timeout_s, began + LONGEST_EXTENDED_S)
-            if (left_s := until - time.monotonic()) > 0:
-                timer = loop.call_later(left_s, expire)
-            elif self.is_open and not pending.reply.done():  # or its exit code is about to come
-                message = f"The MCP server {self.name} gave no answer within {timeout_s:g} s"
-                pending.reply.set_exception(TimeoutError(message))
-
-        timer = loop.call_later(timeout_s, expire)
-        try:
-            return await pending.reply
-        finally:
-            timer.cancel()
-
-    def _in_our_era(self, params: Raw, id: int, pending: _Pending) -> Raw:
+    def _in_our_era(self, params: Raw, id: int) -> tuple[Raw, Raw | None]:
         members = wire.fields(params)
-        if not self._envelope and "_meta" not in members:
-            return params
+        if not self.is_modern and "_meta" not in members:
+            return params, None
         meta: dict[str, Any] = wire.fields(members.get("_meta"))
         if (token := meta.get("progressToken")) is not None:
-            pending.token, meta["progressToken"] = token.copy(), id
-        if self._envelope:
+            token, meta["progressToken"] = token.copy(), id
+        if self.is_modern:
             meta = self._envelope | meta | {eras.VERSION_KEY: self.welcome.version}
         else:
             meta = {key: it for key, it in meta.items() if key not in eras.ENVELOPE_KEYS}
-        return wire.raw({**members, "_meta": meta})
+        return wire.raw({**members, "_meta": meta}), token
 
-    def _read(self, data: bytes) -> None:
-        for message in self._framer.feed(data):
-            if message.method is None:
-                self._replied(message)
-            elif message.id is None:
-                self._notified(message)
-            elif message.method == "ping":
-                self.notify(wire.reply(message.id, {}))
-            elif len(self._asked) >= _MAX_ASKED_AT_ONCE:
-                self.notify(wire.refusal(message.id, wire.INTERNAL_ERROR, "Too many requests"))
-            elif message.id not in self._asked:
-                self._asked[message.id] = asyncio.create_task(self._answer(message.id, message))
+    def _receive(self, message: Message) -> None:
+        if message.method is None:
+            if message.result or message.error:
+                self._end(message.id, message)
+        elif message.id is None:
+            self._notified(message)
+        elif message.method == "ping":
+            self.notify(wire.reply(message.id, {}))
+        elif len(self._asked) >= _MAX_ASKED_AT_ONCE:
+            self.notify(wire.refusal(message.id, wire.INTERNAL_ERROR, "Too many requests"))
+        elif message.id not in self._asked:
+            self._asked[message.id] = asyncio.create_task(self._answer(message.id, message))
 
-    def _waiting(self, id: object) -> _Pending | None:
-        pending = self._pending.get(id) if isinstance(id, int) else None
-        return pending if pending and not pending.reply.done() else None
+    def _end(self, id: Any, end: Message | Exception) -> None:
+        if pending := self._pending.pop(id, None):
+            self.used_at = time.monotonic()
+            if isinstance(end, Message):
+                self.served += 1
+                end.id = pending[1]
+            pending[0].ended(end)
 
-    def _replied(self, message: Message) -> None:
-        if (message.result or message.error) and (pending := self._waiting(message.id)):
-            self.served += 1
-            message.id = pending.caller_id
-            pending.reply.set_result(message)
+    def _end_all(self, error: Callable[[], Exception]) -> None:
+        """Nothing more will come."""
+        self.ended_at = time.monotonic()
+        for task in self._asked.values():
+            task.cancel()
+        for id in list(self._pending):
+            self._end(id, error())
 
     def _notified(self, message: Message) -> None:
         params: dict[str, Any] = wire.fields(message.params)
@@ -259,52 +253,36 @@ class Connection:
             self._withdrawn(_id_in(params, "requestId"))
             return
         if message.method == "notifications/progress":
-            pending = self._waiting(_id_in(params, "progressToken"))
-            if pending is None or pending.token is None:
+            pending = self._pending.get(_id_in(params, "progressToken"))
+            if pending is None or pending[2] is None:
                 return
-            pending.heard_at, params["progressToken"] = time.monotonic(), pending.token
+            params["progressToken"] = pending[2]
         elif eras.SUBSCRIPTION_KEY in meta:
-            if (pending := self._waiting(_id_in(meta, eras.SUBSCRIPTION_KEY))) is None:
+            if (pending := self._pending.get(_id_in(meta, eras.SUBSCRIPTION_KEY))) is None:
                 return
-            params["_meta"] = meta | {eras.SUBSCRIPTION_KEY: pending.caller_id}
+            params["_meta"] = meta | {eras.SUBSCRIPTION_KEY: pending[1]}
         else:
-            self._handler.notified(message)
+            self.handler.notified(message)
             return
-        if pending.listener:
-            pending.listener(replace(message, params=wire.raw(params)))
+        pending[0].heard(replace(message, params=wire.raw(params)))
 
     def _withdrawn(self, id: Any) -> None:
         """A legacy server withdraws a request of its own; a modern one ends our subscription."""
         if task := self._asked.pop(id, None):
             task.cancel()
-        elif self._envelope and (pending := self._waiting(id)):
-            ended = wire.refusal(pending.caller_id, wire.INTERNAL_ERROR, "The server canceled it")
-            pending.reply.set_result(ended)
+        elif self.is_modern:
+            self._end(id, wire.refusal(id, wire.INTERNAL_ERROR, "The server canceled it"))
 
     async def _answer(self, id: int | str, request: Message) -> None:
         try:
-            self.notify(replace(await self._handler.asked(request), id=id))
+            self.notify(replace(await self.handler.asked(request), id=id))
         except Exception as error:
             self.notify(wire.refusal(id, wire.INTERNAL_ERROR, type(error).__name__))
         finally:
             self._asked.pop(id, None)
 
-    async def _watch(self) -> None:
-        await self.child.stdout_closed.wait()
-        self._read(b"\n")  # its last reply may lack the line break
-        with contextlib.suppress(TimeoutError):  # its own exit code says more than our signal
-            async with asyncio.timeout(GRACE_S):
-                await self.child.wait()
-        await self.child.end()
-        self.ended_at = time.monotonic()
-        for task in self._asked.values():
-            task.cancel()
-        for pending in self._pending.values():
-            if not pending.reply.done():
-                pending.reply.set_exception(ServerLost(self.cause))
 
-
-def _id_in(members: dict[str, Any], key: str) -> int | str | None:
+def _id_in(members: dict[str, Any], key: str) -> Any:
     with contextlib.suppress(KeyError, ValueError):
         if isinstance(found := decode(members[key]), int | str):
             return found

@@ -28,8 +28,17 @@ MODERN_VERSION = "2026-07-28"
 META = "io.modelcontextprotocol/"
 VERSION_KEY = f"{META}protocolVersion"
 SUBSCRIPTION_KEY = f"{META}subscriptionId"
-ENVELOPE_KEYS = (VERSION_KEY, f"{META}clientCapabilities", f"{META}clientInfo", f"{META}logLevel")
+CAPABILITIES_KEY = f"{META}clientCapabilities"
+CLIENT_KEY = f"{META}clientInfo"
+SERVER_KEY = f"{META}serverInfo"
+LEVEL_KEY = f"{META}logLevel"
+ENVELOPE_KEYS = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_KEY, LEVEL_KEY)
 
+INPUT_REQUIRED = "input_required"
+HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION = -32020, -32021, -32022
+
+_CACHEABLE = ("/list", "resources/read", "server/discover")
+_LEGACY_CODES = {-32002: wire.INVALID_PARAMS, -32042: wire.INTERNAL_ERROR}
 _PROBE_S = 1.0
 
 
@@ -55,6 +64,50 @@ class Welcome(msgspec.Struct, frozen=True):
     era: Era
     version: str
     result: dict[str, Any]
+
+    def as_legacy(self, name: str) -> dict[str, Any]:
+        """The result of `initialize`."""
+        if self.era == "legacy":
+            return self.result
+        meta = self.result.get("_meta")
+        server = (isinstance(meta, dict) and meta.get(SERVER_KEY)) or {"name": name, "version": "0"}
+        return self._in_common | {"protocolVersion": LEGACY_VERSIONS[-1], "serverInfo": server}
+
+    def as_modern(self) -> dict[str, Any]:
+        """The result of `server/discover`, for a legacy server."""
+        meta = {SERVER_KEY: self.result["serverInfo"]} if "serverInfo" in self.result else {}
+        return self._in_common | {"supportedVersions": [MODERN_VERSION], "_meta": meta}
+
+    @property
+    def _in_common(self) -> dict[str, Any]:
+        offered = self.result.get("capabilities")
+        offered = offered if isinstance(offered, dict) else {}
+        # Tasks and extensions work differently in each era.
+        kept = {key: it for key, it in offered.items() if key not in ("tasks", "extensions")}
+        said = self.result.get("instructions")
+        return {"capabilities": kept} | ({"instructions": said} if said else {})
+
+
+def as_modern(reply: Message, method: str) -> Message:
+    """A reply of either era, with what the modern one requires."""
+    if reply.error:
+        error: dict[str, Any] = wire.fields(reply.error)
+        if (code := _LEGACY_CODES.get(code_of(reply))) is None:
+            return reply
+        return Message("2.0", reply.id, error=wire.raw(error | {"code": code}))
+    needed: dict[str, Any] = {"resultType": "complete"}
+    if method.endswith(_CACHEABLE):
+        needed |= {"ttlMs": 0, "cacheScope": "private"}
+    return wire.reply(reply.id, needed | wire.fields(reply.result))
+
+
+def code_of(reply: Message) -> int:
+    code = decode(wire.fields(reply.error).get("code") or b"0")
+    return code if isinstance(code, int) else 0
+
+
+def subscription_end(id: int | str | None) -> Message:
+    return wire.reply(id, {"resultType": "complete", "_meta": {SUBSCRIPTION_KEY: id}})
 
 
 async def handshake(ask: Ask, greeting: Greeting) -> Welcome:

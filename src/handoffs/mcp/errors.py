@@ -14,6 +14,10 @@ class NotSent(HandoffsError, NotApplied, ConnectionError):
         self.retry_after = retry_after
 
 
+class EndedAtStart(NotSent):
+    """Its process exited before the handshake was over."""
+
+
 class ServerLost(HandoffsError, ConnectionError):
     """The server ended with the request unanswered. The message begins with its exit code."""
 

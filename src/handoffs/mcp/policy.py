@@ -93,6 +93,18 @@ _FOR_WRITES = {"approval", "key", "read_back", "settle", "contained"}
 _SWITCHES = {"read", "hidden", "hearsay", "optional", "contained"}
 
 
+def key_from(key: str | Sequence[str], arguments: Mapping[str, Any]) -> Any:
+    """The value of a policy's `key`. None, which is refused, if it would fit any write."""
+    values = [arguments.get(name) for name in key_names(key)]
+    if all(each is None for each in values):
+        return None
+    return values if len(values) > 1 else values[0]
+
+
+def key_names(key: str | Sequence[str]) -> list[str]:
+    return [key] if isinstance(key, str) else sorted(key)
+
+
 def resolved(
     server: str, policies: Mapping[str, Policy], tools: Sequence[Mapping[str, Any]]
 ) -> dict[str, Policy]:
@@ -105,7 +117,7 @@ def resolved(
                 f"It has: {', '.join(names)}."
             )
         _check(f"The policy of {name!r} on {server}", policy)
-    return {tool["name"]: _for_tool(server, policies, tool) for tool in tools}
+    return {tool["name"]: for_tool(server, policies, tool) for tool in tools}
 
 
 def _check(what: str, policy: Any) -> None:
@@ -119,7 +131,7 @@ def _check(what: str, policy: Any) -> None:
             raise UsageError(f"{what} has {setting}={value!r}. Give True or False.")
 
 
-def _for_tool(server: str, policies: Mapping[str, Policy], tool: Mapping[str, Any]) -> Policy:
+def for_tool(server: str, policies: Mapping[str, Policy], tool: Mapping[str, Any]) -> Policy:
     own = policies.get(tool["name"], {})
     hints = tool.get("annotations")
     read_only = isinstance(hints, Mapping) and hints.get("readOnlyHint") is True

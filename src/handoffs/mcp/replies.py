@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from handoffs.core.errors import HandoffsError
 from handoffs.core.payloads import encode
 from handoffs.mcp.errors import NoAnswer, RateLimited, ToolError
 from handoffs.mcp.wire import INTERNAL_ERROR, Message
@@ -49,6 +50,13 @@ class _Error(msgspec.Struct):
     data: Any = None
 
 
+class _Flag(msgspec.Struct, rename="camel"):
+    is_error: Any = None
+
+
+_decode_flag = msgspec.json.Decoder(_Flag).decode
+
+
 class Result(msgspec.Struct, rename="camel"):
     content: list[dict[str, Any]] | None = None
     structured_content: Any = None
@@ -83,6 +91,18 @@ def result_of(reply: Message, arguments: Any) -> Result:
         said = [result.text, "" if detail is None else encode(detail).decode()]
         raise error_for(" ".join(filter(None, said)), None, arguments)
     return result
+
+
+def fault_in(reply: Message, arguments: Any = None) -> Exception | None:
+    """What an error reply amounts to. None for any other."""
+    try:
+        if reply.error or _decode_flag(reply.result).is_error:
+            result_of(reply, arguments)
+    except msgspec.DecodeError as error:
+        return NoAnswer(f"The server's reply is no tool result ({error})")
+    except (HandoffsError, TimeoutError) as error:
+        return error
+    return None
 
 
 def error_for(text: str, code: Any, arguments: Any) -> Exception:

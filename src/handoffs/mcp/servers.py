@@ -12,7 +12,7 @@ from handoffs.mcp.client import Client
 from handoffs.mcp.connection import DEFAULT_STARTUP_S
 from handoffs.mcp.entries import Entry, listed
 from handoffs.mcp.policy import Policy, resolved
-from handoffs.mcp.supervisor import Supervisor
+from handoffs.mcp.supervisor import Supervisor, child_opener
 from handoffs.mcp.tools import declared
 from handoffs.runtime.clock import Duration, seconds
 
@@ -41,9 +41,9 @@ class Server:
             raise UsageError(f"{name!r:.60} cannot name a server. Give a name, then its entry.")
         entry = entry if isinstance(entry, Entry) else Entry.of(name, entry)
         self.name, startup_s = name, seconds(startup, "startup")
-        self._client = Client(
-            Supervisor(name, entry, startup_s=startup_s, idle_s=seconds(idle, "idle"))
-        )
+        opener = child_opener(name, entry, startup_s=startup_s)
+        supervisor = Supervisor(name, opener, idle_s=seconds(idle, "idle"))
+        self._client = Client(supervisor, entry.credentials)
         try:
             tools = self._client.list(startup_s)
             policies = resolved(name, policy, tools)

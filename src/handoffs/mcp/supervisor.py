@@ -4,17 +4,35 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
 from handoffs.mcp.connection import DEFAULT_STARTUP_S, Connection, Handler
 from handoffs.mcp.entries import Entry
 from handoffs.mcp.eras import Greeting
-from handoffs.mcp.errors import NotSent, ServerLost
+from handoffs.mcp.errors import EndedAtStart, NotSent
+from handoffs.mcp.stdio import StdioConnection
 
 _FIRST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 30.0
 _LONGEST_PAUSE_WAITED_S = 2.0
+
+
+Opener: TypeAlias = Callable[[Greeting], Awaitable[Connection]]
+
+
+def child_opener(
+    name: str, entry: Entry, handler: Handler | None = None, startup_s: float = DEFAULT_STARTUP_S
+) -> Opener:
+    async def opened(greeting: Greeting) -> Connection:
+        connection = StdioConnection(name, entry, handler or Handler())
+        await connection.start()
+        await connection.greet(greeting, startup_s)
+        return connection
+
+    return opened
 
 
 class Supervisor:
@@ -23,16 +41,13 @@ class Supervisor:
     def __init__(
         self,
         name: str,
-        entry: Entry,
+        opener: Opener,
         greeting: Greeting | None = None,
-        handler: Handler | None = None,
         *,
-        startup_s: float = DEFAULT_STARTUP_S,
         idle_s: float | None = None,
     ) -> None:
-        self.name, self.entry = name, entry
-        self._greeting, self._handler = greeting or Greeting(), handler
-        self._startup_s, self._idle_s = startup_s, idle_s
+        self.name, self._opener = name, opener
+        self._greeting, self._idle_s = greeting or Greeting(), idle_s
         self.current: Connection | None = None
         self.failures = 0  # in a row, with no request answered in between
         self.last_failure = ""
@@ -45,13 +60,17 @@ class Supervisor:
         if self.current and self.current.is_open:
             self.current.used_at = time.monotonic()
             return self.current
-        if self._starting is None or self._starting.done():
+        if self._starting is None or not self.is_starting:
             self._starting = asyncio.create_task(self._replace())
             self._starting.add_done_callback(lambda task: task.cancelled() or task.exception())
         await asyncio.wait([starting := self._starting])
         if starting.cancelled():
             raise NotSent(f"The MCP server {self.name} was stopped as it started. Call it again.")
         return starting.result()
+
+    @property
+    def is_starting(self) -> bool:
+        return self._starting is not None and not self._starting.done()
 
     async def close(self) -> None:
         """End its process. A later call starts another."""
@@ -87,18 +106,13 @@ class Supervisor:
         return self.current
 
     async def _open(self) -> Connection:
-        async def opened(greeting: Greeting) -> Connection:
-            return await Connection.open(
-                self.name, self.entry, greeting, self._handler, self._startup_s
-            )
-
         try:
-            return await opened(self._greeting)
-        except NotSent as error:
-            if self._greeting.era == "legacy" or not isinstance(error.__cause__, ServerLost):
+            return await self._opener(self._greeting)
+        except EndedAtStart:
+            if self._greeting.era == "legacy":
                 raise
         # Some legacy servers exit at any first request but `initialize`.
-        return await opened(replace(self._greeting, era="legacy"))
+        return await self._opener(replace(self._greeting, era="legacy"))
 
     def _failed(self, cause: str, at: float) -> None:
         self._not_before = at + min(_FIRST_PAUSE_S * 2 ** min(self.failures, 20), _LONGEST_PAUSE_S)

@@ -9,7 +9,7 @@ from handoffs.core.errors import UsageError
 from handoffs.core.secrets import Secrets
 from handoffs.mcp.arguments import Schema, ToolSignature, as_sent
 from handoffs.mcp.errors import ToolError
-from handoffs.mcp.policy import Policy, ReadBack
+from handoffs.mcp.policy import Policy, ReadBack, key_from, key_names
 from handoffs.runtime.effects.declaring import EffectTarget
 from handoffs.runtime.functions import FunctionTarget
 from handoffs.runtime.gates.tickets import Ticket
@@ -113,16 +113,8 @@ def _declare(client: Client, listed: dict[str, Any], policy: Policy) -> Tool:
     if key := policy.get("key"):
         if not isinstance(key, str | list | tuple):
             raise UsageError(f"key of {listed['name']} is {key!r}. Give names of its arguments.")
-        names = [key] if isinstance(key, str) else sorted(key)
-        _require(f"key of {listed['name']}", names, schema)
-
-        def key_of(**arguments: Any) -> Any:
-            values = [arguments[name] for name in names]
-            if all(each is None for each in values):  # which is refused: it would fit any write
-                return None
-            return values if len(values) > 1 else values[0]
-
-        settings["key"] = key_of
+        _require(f"key of {listed['name']}", key_names(key), schema)
+        settings["key"] = lambda **arguments: key_from(key, arguments)
     return _Write(client, listed, schema, **settings)
 
 

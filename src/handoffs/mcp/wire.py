@@ -17,7 +17,10 @@ from handoffs.core.payloads import encode
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 200
 
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 
 ABSENT = Raw()
@@ -46,8 +49,8 @@ def reply(id: int | str | None, result: Any) -> Message:
     return Message("2.0", id, result=raw(result))
 
 
-def refusal(id: int | str | None, code: int, message: str) -> Message:
-    return Message("2.0", id, error=raw({"code": code, "message": message}))
+def refusal(id: int | str | None, code: int, message: str, **more: Any) -> Message:
+    return Message("2.0", id, error=raw({"code": code, "message": message, **more}))
 
 
 _decode = msgspec.json.Decoder(Message | list[Message]).decode
@@ -62,13 +65,23 @@ def fields(value: Raw | None) -> dict[str, Raw]:
         return {}
 
 
+def with_meta(value: Raw, added: dict[str, Any]) -> Raw:
+    """Parameters or a result, with more in its `_meta`."""
+    members = fields(value)
+    return raw({**members, "_meta": fields(members.get("_meta")) | added})
+
+
 def line_of(message: Message) -> bytes:
     """Raises `UsageError` past the limits."""
     line = encode(message)
     if problem := _past_limits(line):
         raise UsageError(f"The message {problem}. Send less at a time.")
-    # Raw parts may be indented. In JSON a line break is only ever white space.
-    return line.replace(b"\n", b" ").replace(b"\r", b" ") + b"\n"
+    return on_a_line(line)
+
+
+def on_a_line(json: bytes) -> bytes:
+    """Raw parts may be indented. In JSON a line break is only ever white space."""
+    return json.replace(b"\n", b" ").replace(b"\r", b" ") + b"\n"
 
 
 def parse(data: bytes) -> list[Message]:
