@@ -17,7 +17,7 @@ TIMED = "server-stateless"  # it waits 0.5 s for some replies, which a loaded ma
 
 def run_suite(url, folder, *selection):
     command = [real("conformance"), "server", "--url", url, "--output-dir", folder, *selection]
-    ran = subprocess.run(command, capture_output=True, text=True, timeout=150)
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=400)
     print(ran.stderr, end="")
 
 
@@ -62,6 +62,7 @@ async def test_the_fixture_conforms_by_itself(era, tmp_path):
             end(fixture)
 
 
+@pytest.mark.timeout(450)  # each of its sessions starts a process
 @pytest.mark.parametrize("era", ERAS)
 async def test_the_fixture_conforms_through_the_bridge(era, tmp_path):
     with Bridge(tmp_path, EVERYTHING, auth=False) as bridge:  # the suite sends no token

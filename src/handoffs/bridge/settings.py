@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
 
@@ -50,9 +50,9 @@ class GateSettings(_Strict, frozen=True):
 
 class ServerOptions(_Strict, frozen=True):
     tools: dict[str, ToolSettings] = {}
-    share: Literal["auto", "always", "never"] = "auto"
+    share: bool = False  # one process for all clients, for a server that keeps no state
     warm: Annotated[int, msgspec.Meta(ge=0)] = 0
-    max_sessions: Count = 32
+    max_sessions: Count = 64
     idle: Seconds = 900
     startup: Seconds = DEFAULT_STARTUP_S
     drain: Seconds = 30

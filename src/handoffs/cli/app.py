@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Group, Parameter, UnknownOptionError
 
-from handoffs.cli import commands, deciding, evaluating, keeping, ui
+from handoffs.cli import bridge, commands, deciding, evaluating, keeping, ui
 from handoffs.cli.options import COMMON, Common
 from handoffs.cli.session import WRONG_USE, Session
 from handoffs.cli.tracing import trace_as_configured
@@ -58,6 +58,7 @@ def _app() -> App:
         for order, function in enumerate(functions):
             app.command(function, group=group, sort_key=order)
     app.command(evaluating.commands)
+    app.command(bridge.commands)
     return app
 
 

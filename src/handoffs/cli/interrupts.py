@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import signal
+import sys
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -12,8 +13,13 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _SHOW_CURSOR = b"\x1b[?25h\n"
 
 
-def until_interrupted(work: Coroutine[Any, Any, int], farewell: Callable[[], None]) -> int:
-    """Its exit code; or, if a signal came first, the shell's code for that signal."""
+def until_interrupted(
+    work: Coroutine[Any, Any, int], farewell: Callable[[], None], fast: bool = False
+) -> int:
+    """Its exit code; or, if a signal came first, the shell's code for that signal.
+
+    `fast` asks for uvloop, which users' own flows might not expect.
+    """
     received: list[int] = []
 
     async def guarded() -> int:
@@ -42,4 +48,8 @@ def until_interrupted(work: Coroutine[Any, Any, int], farewell: Callable[[], Non
             farewell()
             return 128 + received[0]
 
+    if fast and sys.platform != "win32":
+        import uvloop
+
+        return uvloop.run(guarded())
     return asyncio.run(guarded())

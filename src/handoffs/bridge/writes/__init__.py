@@ -1,0 +1,1 @@
+"""Tool calls that write, each made at most once."""

@@ -1,0 +1,144 @@
+"""All of a bridge's writes: which call is a repeat of which, and the runs that nobody drives."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import time
+
+from msgspec import Raw
+
+from handoffs.bridge.catalog import Tool
+from handoffs.bridge.requests import KEY, Refused, Request
+from handoffs.bridge.uplinks import Uplink
+from handoffs.bridge.writes.flight import Flight
+from handoffs.bridge.writes.target import WHERE, Slot, tool_effect
+from handoffs.bridge.writes.write import Write
+from handoffs.core.errors import LedgerError
+from handoffs.core.payloads import Payload, canonical, decode, digest, encode
+from handoffs.ledger import store
+from handoffs.ledger.history import History
+from handoffs.ledger.store import Cell, Put
+from handoffs.mcp import wire
+from handoffs.mcp.connection import Connection
+from handoffs.mcp.policy import key_from
+from handoffs.mcp.replies import fault_in
+from handoffs.mcp.wire import Message
+from handoffs.runtime.effects import book
+from handoffs.runtime.host import ACTIVE, Entry
+from handoffs.runtime.runtime import Runtime
+from handoffs.runtime.targets import Call
+
+CLAIMS = "call"
+_PREFIX = "mcp-"
+
+
+class Writes:
+    """`option` is what a person must add to a command for it to reach this ledger."""
+
+    def __init__(self, runtime: Runtime, option: str) -> None:
+        self.runtime, self.host, self.option = runtime, runtime.host, option
+        self.live: dict[str, Write] = {}  # by claim
+        self.runs: set[str] = set()  # those that the live ones are carrying
+        self.overdue: set[str] = set()  # effects that a server may still be working on
+        self._secrets = self.host.secrets()
+        self._salt, self._numbers = os.urandom(4).hex(), itertools.count()
+        self._passed_over: dict[str, int] = {}
+
+    def serve(self, request: Request, uplink: Uplink, connection: Connection, tool: Tool) -> None:
+        """Raises `Refused` or `UsageError`."""
+        given = bytes(request.params.arguments).decode(errors="replace") or "null"
+        arguments = decode(connection.masked(given))
+        if not isinstance(arguments, dict | None):
+            raise Refused(wire.INVALID_PARAMS, "Give `arguments` as an object.", 200)
+        name = f"{uplink.name}/{tool.name}"
+        call = Call(name, arguments or {}, self._secrets)
+        key = _key(request, tool, call)
+        claim = f"{request.client} {call.digest}"
+        if key is not None:
+            claim += f" {digest(canonical(key))}"
+        if claim not in self.live:
+            self.live[claim] = Write(self, request.client, claim, name, call, key)
+        self.live[claim].join(request, uplink, tool)
+
+    def new_ids(self, client: str) -> tuple[str, str]:
+        """For a run and its effect. They grow with time, so that indexes grow at one end."""
+        id = f"{time.time_ns() // 10**6:011x}{next(self._numbers) & 0xFFFFF:05x}{self._salt}"
+        return f"{_PREFIX}{client}-{id}", id
+
+    @staticmethod
+    def client_of(run: str) -> str:
+        return run.rpartition("-")[0]
+
+    def claim(self, claim: str, run: str) -> Put:
+        return Put(Cell(CLAIMS, claim, encode(run), run), 0)
+
+    async def holder(self, claim: str, run: str) -> str:
+        """The run that has the claim. If none has, `run` gets it."""
+        ledger = self.host.ledger
+        while (cell := await ledger.store.cell(CLAIMS, claim)) is None:
+            await ledger.commit(store.Write(puts=[self.claim(claim, run)]))
+        return cell.run
+
+    def release(self, claim: str) -> None:
+        """If this is lost, the next identical call gets the recorded result, marked as such."""
+        del self.live[claim]
+        self.host.ledger.submit(store.Write(puts=[Put(Cell(CLAIMS, claim, b""))]), _unheeded)
+
+    def await_late_reply(self, effect_id: str, flight: Flight, slot: Slot | None) -> None:
+        def on_late(end: Message | Exception | None) -> None:
+            self.overdue.discard(effect_id)
+            if slot:
+                slot.is_kept = False
+                slot.end()
+            if isinstance(end, Message) and not fault_in(end):
+                flight.uplink.spawn(self._record_late(effect_id, flight.recordable(end)))
+
+        if flight.id:
+            self.overdue.add(effect_id)
+            flight.on_late = on_late
+            if slot:
+                slot.is_kept = not flight.was_canceled
+
+    async def _record_late(self, effect_id: str, result: bytes) -> None:
+        ledger, reply = self.host.ledger, {"result": Payload(Raw(result)), "result_from": "reply"}
+        with contextlib.suppress(LedgerError):  # then it stays unknown
+            sent = await book.load(ledger, effect_id)
+            moved = sent and await book.report(ledger, sent, "reply", reply | {"unprovable": True})
+            if moved:
+                await self.host.desk.close_items(moved)
+
+    async def catch_up(self) -> None:
+        """Take each run that a crash or a decision has left as far as it goes with no client."""
+        host = self.host
+        if self.runs:
+            await host.owner.hold()
+        rows = [row for row in await host.ledger.store.runs(ACTIVE) if row.id.startswith(_PREFIX)]
+        passed_over, self._passed_over = self._passed_over, {}
+        for row in await host.orphans([row for row in rows if row.id not in self.runs]):
+            if passed_over.get(row.id) != row.version:
+                history = await History(row.id).catch_up(host.ledger)
+                start, items = history.root.start, history.items.values()
+                is_approved = any(each.state == "approved" for each in items)
+                if start.where == WHERE and start.input and not is_approved:
+                    call = Call(row.flow, start.input.plain(), self._secrets)
+                    if row.id not in self.runs:
+                        await host.adopt(row, Entry(tool_effect(row.flow), host.secrets(), call))
+                    continue
+            self._passed_over[row.id] = row.version
+
+
+def _unheeded(verdict: object) -> None:
+    pass
+
+
+def _key(request: Request, tool: Tool, call: Call) -> object:
+    """A policy's key holds for all clients. A request's own key holds for its client."""
+    if names := tool.policy.get("key"):
+        if (key := key_from(names, call.plain)) in (None, ""):
+            raise Refused(wire.INVALID_PARAMS, f"{tool.name} needs its key, {names}. Give it.", 200)
+        return key
+    if (key := request.meta.key) is not None and not (key and isinstance(key, str | int)):
+        raise Refused(wire.INVALID_PARAMS, f"Give {KEY} as text that is not empty.", 200)
+    return key and {"client": request.client, "key": key}
