@@ -68,7 +68,7 @@ def split(worker: Any, candidate: Any, /, *, share: float) -> Target[Any]:
 class _Router:
     def __init__(self, baseline: Target[Any], candidate: Target[Any], share: float) -> None:
         self._baseline, self._candidate, self._share = baseline, candidate, share
-        # For each run: whether a task, under each of its names, went to the candidate.
+        # For each run: whether a task, by its name or its input, went to the candidate.
         self._taken: weakref.WeakKeyDictionary[Run, dict[str, bool]] = weakref.WeakKeyDictionary()
 
     def bind(
@@ -106,15 +106,14 @@ class _Router:
     def _goes_to_candidate(self, step: Step) -> bool:
         name, task = step.target.name, step.target.task
         taken = self._taken_in(step.run)
-        keys = [step.call.digest] if task is None else [f"task {task}", step.call.digest]
+        key = step.call.digest if task is None else f"task {task}"
         if step.log and (step.log.end or step.log.children):
-            side = step.log.start.variant.startswith(CANDIDATE)
-        else:
-            # No salt and no share in the hash: raising the share only adds to the candidate's.
-            drawn = int(digest(canonical([name, keys[0]]), 6), 16) / 2**48 < self._share
-            side = next((taken[key] for key in keys if key in taken), drawn)
-        taken.update(dict.fromkeys(keys, side))
-        return side
+            taken[key] = step.log.start.variant.startswith(CANDIDATE)
+        elif key not in taken:
+            # The share is not in the hash, so raising it only adds to the candidate's tasks.
+            drawn = int(digest(canonical([name, key]), 6), 16) / 2**48 < self._share
+            taken[key] = taken.get(step.call.digest, drawn)
+        return taken[key]
 
     def _taken_in(self, run: Run) -> dict[str, bool]:
         if run not in self._taken:

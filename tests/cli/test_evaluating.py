@@ -1,0 +1,49 @@
+import json
+from pathlib import Path
+
+from tests.adapters.wrapping.frameworks import KEY, Provider, call
+
+TRIAGE = Path(__file__).parents[2] / "examples" / "triage.py"
+
+
+def test_a_newcomer_scores_the_example_and_tries_its_faulty_analyst(cli):
+    cli("run", TRIAGE, "--", "--faulty")
+    report = cli("eval", "--since", "1h").out
+    assert "analyst         5      100%       57% to 100%" in report
+    assert "1 rate (does not hold)" in report
+    assert "Wrote 5 cases of analyst" in cli("eval", "export", "analyst", "cases.jsonl").out
+    said = cli("eval", "compare", "cases.jsonl", f"{TRIAGE}:faulty_analyst").out
+    assert said.count("  worse\n") == 3
+    assert "better in 0 cases and worse in 3. That could be chance (p = 0.25)." in said
+
+
+def test_another_model_and_prompt_get_the_recorded_readings(cli, monkeypatch):
+    """The models are scripted, behind a server on loopback."""
+    cli.write("""
+        @hf.effect
+        def pay(cents: int) -> None:
+            note(cents)
+
+        clerk = hf.Agent("clerk", model="openai-chat:old", instructions="Pay.", tools=[pay])
+
+        @hf.flow
+        async def flows():
+            await hf.handoff(clerk, "One coffee.")
+    """)
+    (cli.folder / "prompt.txt").write_text("Be generous.")
+    provider = Provider()
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    provider.script(call("pay", cents=5), "Paid.", model="old")
+    provider.script(call("pay", cents=50), "Paid.", model="new")
+    try:
+        cli("run", "flows.py")
+        cli("eval", "export", "clerk", "cases.jsonl")
+        options = "--model", "openai-chat:new", "--instructions", "prompt.txt", "--json"
+        view = json.loads(cli("eval", "compare", "cases.jsonl", "flows.py", *options).out)
+    finally:
+        provider.close()
+    assert provider.requests[-1]["messages"][0]["content"] == "Be generous."
+    [departure] = view["cases"][0]["candidate"]["departures"]
+    assert (departure["arguments"], departure["recorded"]) == ({"cents": 50}, {"cents": 5})
+    assert cli.notes() == ["5"]
