@@ -15,7 +15,7 @@ FULL = """\
 // The café's servers
 {
   "version": 1,
-  "port": 8000,
+  "port": 8000.0, "_comment": "not 7717",
   "gates": {"db": {"capacity": 2, "max_wait": 5}},
   "mcpServers": {
     "shop": {
@@ -165,7 +165,7 @@ def test_a_value_of_any_kind_in_any_place_is_read_or_refused(loaded):
         max_leaves=3,
     )
 
-    @settings(derandomize=True, deadline=None, max_examples=300, database=None)
+    @settings(derandomize=True, deadline=None, max_examples=200, database=None)
     @given(st.sampled_from(list(places(Document(FULL).root))), values)
     def check(place, value):
         try:

@@ -31,11 +31,12 @@ from handoffs.mcp.jsonc import Document, Keys
 
 VERSION = 1
 
+# What people write in place of a comment, where a host allows none.
+REMARKS = ("//", "$comment", "_comment", "comment", "note", "notes", "remarks", "description")
 # Hosts' own keys, which say nothing about what a server may do or how it starts.
-HARMLESS = frozenset(
-    {"type", "transport", "transportType", "disabled", "enabled", "name", "description", "icon"}
-    | {"version", "gallery", "source", "dev", "timeout", "trust", "autoApprove", "alwaysAllow"}
-    | {"alwaysLoad", "$comment"}
+_HARMLESS = (
+    *("type", "transport", "transportType", "disabled", "enabled", "name", "icon", "version"),
+    *("gallery", "source", "dev", "timeout", "trust", "autoApprove", "alwaysAllow", "alwaysLoad"),
 )
 _LISTS = ("mcpServers", "servers")
 _TOP = ("version", "port", "gates", *_LISTS)
@@ -79,7 +80,7 @@ class _Reader:
             self.document.refuse(("version",), "This is from a newer handoffs. Upgrade handoffs.")
         # A host's file holds its other settings too, so there only what resembles ours is a slip.
         foreign = [key for key in top if "version" not in top and not _resembles_ours(key)]
-        self.only((), _TOP, {"$schema", "$comment", "inputs", *foreign})
+        self.only((), _TOP, {"$schema", "inputs", *foreign})
         lists = [key for key in _LISTS if key in top]
         if len(lists) != 1:
             self.document.refuse(
@@ -111,7 +112,7 @@ class _Reader:
                 "digits, - . and _, starting with a letter or digit.",
             )
         given = self.get(at, dict)
-        self.only(at, (*_LOCAL, *_REMOTE, *_OPTIONS), HARMLESS)
+        self.only(at, (*_LOCAL, *_REMOTE, *_OPTIONS), _HARMLESS)
         local, remote = ([key for key in keys if given.get(key)] for keys in (_LOCAL, _REMOTE))
         if local and remote:
             self.document.refuse(
@@ -229,8 +230,10 @@ class _Reader:
             return default
         if name not in holder:
             self.document.refuse(at, f"`{name}` is missing. Add it.")
+        value = holder[name]
+        is_whole = isinstance(value, float) and value.is_integer()  # in JSON, 1.0 is 1
         try:
-            return msgspec.convert(holder[name], kind)
+            return msgspec.convert(int(value) if is_whole else value, kind)
         except (msgspec.ValidationError, UnicodeError) as error:
             cause = re.sub(r"\b(str|int|float|bool)\b", lambda it: _TYPE_WORDS[it[0]], str(error))
             what = f"`{name:.60}`" if at else "The file"
@@ -238,7 +241,7 @@ class _Reader:
 
     def only(self, at: Keys, known: Collection[str], ignored: Collection[str] = ()) -> None:
         for key in self.get(at, dict):
-            if key not in known and key not in ignored:
+            if key not in known and key not in ignored and key not in REMARKS:
                 advice = _ADVICE.get(key) or _suggestion(key, known) or f"Use: {', '.join(known)}."
                 self.document.refuse((*at, key), f"There is no setting {key!r:.40} here. {advice}")
 

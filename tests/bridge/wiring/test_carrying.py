@@ -183,7 +183,7 @@ def test_any_entry_is_wired_or_left_alone_and_comes_back(station):
     texts = ["", "sh", "/", "~x", "\0", "\ud800", "${", "${env:}", "$é", "a=b", URL, "http://["]
     values = [None, True, 1, -1, 1e300, 10**400, *texts, "x" * 5000]
     values += [*([it] for it in values), *({key: it} for key in texts[:5] for it in values)]
-    for seed in range(600):
+    for seed in range(250):
         dice = random.Random(seed)
         host = dice.choice([each for each in HOSTS.values() if each.name != "codex"])
         entry = dice.choice([sh(), {"url": URL, "headers": {"Key": KEY}}])

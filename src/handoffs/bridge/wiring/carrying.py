@@ -32,9 +32,8 @@ LAUNCH = ("command", "args", "env", "cwd", "url", "headers", "token")
 CALL_TIMEOUT_S = 600
 
 _NEEDS_FOLDER = "it depends on the folder that the host is working in"
-_OTHER_TRANSPORT = "the bridge speaks only stdio and Streamable HTTP"
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]+")
-_STAY = {"name", "description", "timeout", "enabled", "disabled", "autoApprove", "alwaysAllow"}
+_STAY = ("name", "timeout", "enabled", "disabled", "autoApprove", "alwaysAllow", *config.REMARKS)
 _TRANSPORTS = (None, "stdio", "local", "http", "streamable-http")
 _RUNTIMES = ("node", "python3", "docker", "git")  # what servers commonly start in their turn
 _NETWORK = re.compile(
@@ -94,7 +93,7 @@ def carried(host: Host, entry: Any, project: Path | None) -> Carried:
     except (msgspec.ValidationError, UnicodeError) as error:
         raise LeftAlone(f"it is malformed ({error})") from None
     if given.type not in _TRANSPORTS:
-        raise LeftAlone(_OTHER_TRANSPORT)
+        raise LeftAlone("its `type` is neither stdio nor http")
     if bool(given.command) == bool(given.url or given.http_url):
         raise LeftAlone("it needs either a `command` or a `url`")
 
@@ -112,7 +111,7 @@ def carried(host: Host, entry: Any, project: Path | None) -> Carried:
         raise LeftAlone(f"the bridge would refuse it. {str(error).split(': ', 1)[1]}") from None
     if isinstance(loaded, RemoteEntry):
         if urlsplit(loaded.url).path.rstrip("/").endswith("/sse"):
-            raise LeftAlone(_OTHER_TRANSPORT)
+            raise LeftAlone("its address is for SSE, and the bridge speaks Streamable HTTP")
         if not config.has_credential(loaded):
             raise LeftAlone("it has no credential, so the host may sign in to it with OAuth")
     is_moved = bool(given.command) and not (project or given.cwd)

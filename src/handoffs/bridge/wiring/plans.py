@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -61,8 +62,8 @@ class Plan:
         self._record_path = home.folder / "wired.json"
         self._recorded = contents(self._record_path)
         try:
-            self._record = msgspec.json.decode(self._recorded or b"{}", type=_Record)
-        except (msgspec.DecodeError, UnicodeError):
+            self._record = msgspec.convert(json.loads(self._recorded or b"{}"), _Record)
+        except (ValueError, msgspec.ValidationError):
             raise UsageError(
                 f"{self._record_path} is damaged. Delete it; each host's file as it was "
                 f"before wiring is in {self.backups}."
@@ -97,7 +98,7 @@ class Plan:
     def _own_writes(self) -> list[Write]:
         """The record, and then the bridge's file."""
         writes, had = [], self._config.value[self._list]
-        recorded = msgspec.json.format(msgspec.json.encode(self._record))
+        recorded = json.dumps(msgspec.to_builtins(self._record), indent=2).encode()
         if recorded != self._recorded and (self._recorded or self._record.files):
             writes.append(Write(self._record_path, self._recorded, recorded))
         if self._servers != had:
