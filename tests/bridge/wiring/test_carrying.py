@@ -157,6 +157,18 @@ def test_a_remote_server_with_a_credential_moves_with_its_time_limits(station):
     assert set(wired) == {"command", "args", "env", "tool_timeout_sec", "startup_timeout_sec"}
 
 
+def test_a_remote_entry_becomes_a_local_one_and_then_remote_again(station):
+    entry = {"type": "http", "url": URL, "headers": {"Authorization": "Bearer ${env:SHOP_KEY}"}}
+    path = listing(station, "vscode", entry)
+    station.wire()
+    assert station.servers()["a"].entry == RemoteEntry(URL, {"Authorization": f"Bearer {KEY}"})
+    wired = station.read(path)["servers"]["a"]
+    assert (wired["type"], set(wired)) == ("stdio", {"type", "command", "args", "env"})
+    path.write_text(path.read_text() + "// later")
+    station.unwire()
+    assert station.read(path)["servers"]["a"] == entry
+
+
 @pytest.mark.parametrize(
     "entry",
     [

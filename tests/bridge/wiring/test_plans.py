@@ -74,6 +74,13 @@ def test_a_wired_entry_that_was_copied_is_not_left_pointing_at_nothing(station):
     assert station.read(profile) == expected and list(station.servers()) == ["notes"]
 
 
+def test_the_bridge_is_not_put_behind_itself(station):
+    headers = {"Authorization": f"Bearer {station.home.token('cursor')}"}
+    entry = {"url": "http://127.0.0.1:7717/a/mcp", "headers": headers}
+    station.write(CURSOR, {"mcpServers": {"a": entry}})
+    assert "reaches the bridge already" in station.wire() and station.servers() == {}
+
+
 def test_wiring_again_follows_an_installation_that_moved(station):
     path = station.write(CURSOR, listing(a="1"))
     with pytest.MonkeyPatch.context() as patch:

@@ -70,7 +70,7 @@ class Wiring(Plan):
                 still_wired.add(name)
                 if name not in servers:
                     items.append(Item("fault", f"{label}: the bridge has no {name}. Unwire it."))
-                elif not os.path.exists(str(entry.get("command"))) and "-m" in entry["args"]:
+                elif _is_elsewhere(entry):
                     edits[keys] = {"command": sys.executable}
                     items.append(Item("change", f"{label}: point it at {sys.executable}"))
                 else:
@@ -107,6 +107,8 @@ class Wiring(Plan):
         if name in self._skip:
             raise LeftAlone("you asked")
         ours = carried(host, entry, project)
+        if any(token in str(ours.entry) for token in self.home.clients()):
+            raise LeftAlone("it reaches the bridge already")
         if self.home.config.is_symlink() and (ours.copied or may_hold_secret(ours.entry)):
             raise LeftAlone("it may hold a secret, and the bridge's file links to another place")
         return ours
@@ -114,13 +116,9 @@ class Wiring(Plan):
     def _front(self, host: Host, name: str, was: dict[str, Any]) -> dict[str, Any]:
         # -P, or a file in the host's working directory could stand in for any module.
         args = ["-P", "-m", "handoffs", "bridge", "connect", name, "--client", host.name]
-        kind = was.get("type") and (was["type"] if was.get("command") else "stdio")
         env = {HOME_VARIABLE: str(self.home.folder)}
-        return ({"type": kind} if kind else {}) | {
-            "command": sys.executable,
-            "args": args,
-            "env": env,
-        }
+        kind = was.get("type") and (was["type"] if was.get("command") else "stdio")
+        return {"type": kind, "command": sys.executable, "args": args, "env": env}
 
     def _remember(
         self, host: Host, file: File, after: File, moved: list[Moved], still_wired: set[str]
@@ -134,6 +132,12 @@ class Wiring(Plan):
             original if still_wired else digest,
             digest_of(after.data),
         )
+
+
+def _is_elsewhere(front: dict[str, Any]) -> bool:
+    """Whether another installation wired it."""
+    folder = os.path.dirname(str(front.get("command")))
+    return "-m" in front["args"] and folder != os.path.dirname(sys.executable)
 
 
 def _names(wanted: str, suffix: str, ours: Carried, servers: dict[str, Any]) -> tuple[str, str]:
