@@ -2,6 +2,7 @@ import pytest
 
 import handoffs as hf
 from handoffs.cli import keeping
+from handoffs.ledger import sqlite
 
 FLOW = """
     @hf.effect
@@ -20,11 +21,9 @@ async def greet():
     return "hello"
 
 
-@pytest.mark.parametrize("ledger", ["sqlite", "postgres"], indirect=True)
-def test_every_command_says_that_a_run_was_pruned(cli, ledger):
+def test_every_command_says_that_a_run_was_pruned(cli):
     cli.write(FLOW)
     cli("run", "flows.py", "--id", "r")
-    assert cli("prune").out.startswith("Pruned 0 runs")
     assert cli.json("prune", "--older-than", "0s", "--dry-run")["pruned"] == 1
     assert cli("prune", "--older-than", "0s", "--shrink").out.startswith("Pruned 1 run that")
     (row,) = cli.json("runs", "--status", "pruned")
@@ -40,10 +39,21 @@ async def test_an_age_needs_a_whole_number_and_a_unit(age):
         await keeping.prune(older_than=age)
 
 
-async def test_nothing_is_older_than_the_longest_age(capsys):
+@pytest.mark.parametrize("age", [{}, {"older_than": "1m"}, {"older_than": "999999999d"}])
+async def test_a_new_run_is_not_old(capsys, age):
     await hf.run(greet)
-    await keeping.prune(older_than="999999999d")
+    await keeping.prune(**age)
     assert capsys.readouterr().out.startswith("Pruned 0 runs")
+
+
+@pytest.mark.parametrize("ledger", ["sqlite", "postgres"], indirect=True)
+@pytest.mark.parametrize("shrink", [False, True])
+async def test_a_large_ledger_is_rewritten_only_on_request(capsys, monkeypatch, ledger, shrink):
+    monkeypatch.setattr(sqlite, "QUICK_REWRITE_BYTES", 0)
+    await hf.run(greet)
+    await keeping.prune(older_than="0s", shrink=shrink)
+    out = capsys.readouterr().out
+    assert (out.startswith("Pruned 1 run"), "Fragments" in out) == (True, not shrink)
 
 
 async def test_a_missing_ledger_is_neither_backed_up_nor_copied(tmp_path):

@@ -9,7 +9,7 @@ import handoffs as hf
 from handoffs.ledger import copying
 from handoffs.ledger.location import open_store
 from handoffs.ledger.sqlite import SqliteStore
-from tests.runtime.effects.world import Bank, Lost, by_order, paying
+from tests.runtime.effects.world import Bank, Lost, by_order, decide, paying
 from tests.support import until
 
 
@@ -172,6 +172,17 @@ async def test_a_copy_that_does_not_verify_is_not_used_and_the_source_goes_on(le
     assert await run_ids(target) == ["b", "a"]
 
 
+async def test_an_interrupted_move_opens_the_source_again(ledger, tmp_path):
+    await hf.run(echo, "a", id="a")
+    async with opened(ledger) as old, opened(tmp_path / "new.db") as new:
+        moving = asyncio.create_task(copying.move(old, new))
+        while not await old.sealed():
+            await asyncio.sleep(0)
+        moving.cancel()
+        await asyncio.wait([moving])
+    assert await usable(ledger, tmp_path / "new.db") == [ledger]
+
+
 class Halting:
     """A store whose process dies, or is paused, just before its nth change."""
 
@@ -259,6 +270,16 @@ async def test_a_backup_of_a_busy_ledger_is_private_and_of_one_moment(ledger, tm
             outcome = await hf.run(checkout, f"{order:5000}", id=id, ledger=path)
             assert outcome.value == f"receipt {order + 1}"
     assert bank.entered == entered
+
+
+async def test_a_restored_run_repeats_a_later_write_under_the_same_effect_id(ledger, tmp_path):
+    checkout = paying(bank := Bank(approval=True))
+    await hf.run(checkout, id="r")
+    await decide("approve")
+    await back_up(ledger, backup := tmp_path / "backup.db")
+    for place in (ledger, backup):
+        await hf.run(checkout, id="r", ledger=place)
+    assert (len(bank.ids), len(set(bank.ids))) == (2, 1)
 
 
 @pytest.mark.parametrize("name", ["backup.db", "backup.db-wal"])

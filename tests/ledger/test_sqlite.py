@@ -2,13 +2,17 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import sqlite3
+from collections import Counter
 
 import pytest
 
 import handoffs as hf
 from handoffs.ledger import sqlite
+from handoffs.ledger.sqlite import SqliteStore
+from handoffs.ledger.store import RunRow, Write
 from tests.support import query
 
 
@@ -126,3 +130,27 @@ def test_a_full_disk_stops_the_run_and_only_the_unrecorded_read_is_repeated(prog
     message, _, last = programs.run(FILLER, "full").rpartition(" ")
     assert ("full" in message, 10 < int(last) < 39) == (True, True)
     assert programs.run(FILLER, "roomy") == f"{30 * 40_000} {last}"
+
+
+async def test_a_page_of_runs_takes_no_more_work_in_a_larger_ledger(tmp_path):
+    pages = [
+        {},
+        {"before": "run 50"},
+        {"flow": "common"},
+        {"flow": "rare"},
+        {"statuses": ["completed", "failed"]},
+        {"statuses": ["failed", "ready"]},
+        {"statuses": ["failed"], "flow": "common"},
+        {"statuses": ["completed"], "flow": "rare"},
+    ]
+    work = Counter()  # in instructions of SQLite's virtual machine
+    for size in (100, 5000):
+        store = await SqliteStore.open(tmp_path / f"{size}.db")
+        kinds = [("rare", "failed")] + [("common", "completed")] * size
+        rows = [RunRow(f"run {n}", *kind, 1, 1, None, 0, 0) for n, kind in enumerate(kinds)]
+        await store.commit([Write(row=row) for row in rows])
+        for place, page in enumerate(pages):
+            store._db.set_progress_handler(functools.partial(work.update, [(place, size)]), 1)
+            await store.runs(limit=20, **page)
+        await store.close()
+    assert [page for n, page in enumerate(pages) if not 0 < work[n, 5000] < 2 * work[n, 100]] == []

@@ -1,6 +1,7 @@
 """What every store must do. tests/conftest.py runs these on each."""
 
 import asyncio
+import random
 import time
 
 import pytest
@@ -178,7 +179,7 @@ async def test_erasing_a_run_leaves_other_runs_and_the_blobs_that_they_use(store
     assert [body for run in ("r", "other") for _, body in await store.records(run)] == [b"0", b"1"]
     assert await store.blobs(["shared", "own"]) == {"shared": b"s"}
     await store.commit([erase("other")])
-    await store.scrub(shrink=True)
+    assert await store.scrub(shrink=True)
     assert await store.blobs(["shared"]) == {}
 
 
@@ -288,3 +289,19 @@ async def test_a_dump_is_of_one_moment_while_writers_go_on(store, connect):
     for writer in (store, await connect()):
         await writer.commit([erase("b"), Write(puts=[put(b"later")])])
     assert await dumped(parts) == WHOLE | {"runs": []}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a\x00b", "\x01\x02", "\\u0000", "'\"{},%$1", "é😀\u2028", " ", "NULL"],
+    ids=ascii,
+)
+async def test_any_text_is_an_id_or_a_key_of_its_own(store, text):
+    long_key = random.Random(1).randbytes(10_000).hex() + text
+    cells = [Cell(text, key, b"x", text, True, 1) for key in (text, long_key, "a", "\x00")]
+    odd = RunRow(text, text, text, 1, 1, text, 0.1, 1e22, text)
+    write = Write(text, 0, 0, odd, [(text, text, b"1")], [Put(each, 0) for each in cells])
+    assert await store.commit([create("a"), write, Write(text, 1, 1)]) == ["ok"] * 3
+    assert [await store.run(text)] == await store.runs([text], flow=text, text=text) == [odd]
+    assert [body for _, body in await store.records(text, kinds=[text])] == [b"1"]
+    assert await store.open_cells(text) == [await store.cell(text, it.key) for it in cells] == cells

@@ -8,7 +8,9 @@ import time
 import pytest
 
 import handoffs as hf
+from handoffs.ledger import sqlite
 from handoffs.ledger.sqlite import SqliteStore
+from handoffs.ledger.store import Cell, Put, Write
 from handoffs.runtime import pruning
 from tests.runtime.effects.world import Bank, Lost, by_order, decide, paying, verdict
 from tests.support import answer_all, query
@@ -22,6 +24,9 @@ async def prune(cutoff=None, **settings):
         await done.go()
         await runtime.host.ledger.store.scrub()
     return dict(done.pruned), dict(done.spared)
+
+
+ON_BOTH = pytest.mark.parametrize("ledger", ["sqlite", "postgres"], indirect=True)
 
 
 def keyed(*faults, **settings):
@@ -54,7 +59,8 @@ async def test_a_pruned_run_says_so_and_its_id_cannot_write_again(ledger):
     assert await prune() == ({}, {})
 
 
-async def test_a_key_stays_used_after_its_run_is_pruned():
+@ON_BOTH
+async def test_a_key_stays_used_after_its_run_is_pruned(ledger):
     checkout = paying(bank := keyed())
     await hf.run(checkout, id="first")
     for _ in range(2):  # the second time, those who came after it have been pruned too
@@ -108,7 +114,8 @@ async def test_young_runs_stay_and_a_dry_run_changes_nothing(ledger):
     assert (await hf.run(echo, "young", id="young")).value == "young"
 
 
-async def test_parked_unknown_and_running_runs_are_spared_and_go_on():
+@ON_BOTH
+async def test_parked_unknown_and_running_runs_are_spared_and_go_on(ledger):
     doubtful, careful, release = Bank(Lost), Bank(approval=True), asyncio.Event()
 
     @hf.flow
@@ -210,7 +217,19 @@ async def test_what_was_pruned_is_gone_from_the_files_of_an_open_ledger(ledger):
     assert (await hf.run(echo, "shared " * 1000, id="young")).value == "shared " * 1000
 
 
-async def test_a_ledger_that_is_pruned_grows_only_by_tombstones(ledger):
+async def test_no_copy_stays_of_a_row_that_moved_between_pages_before_it_was_erased(ledger):
+    dice = random.Random(0)
+    async with hf.Runtime() as runtime:
+        for text in (b"MARK", b"MARK", b"MARK", b"bare"):
+            keys = dice.sample(range(2000), 2000)
+            cells = [Cell("space", str(key), text * dice.randrange(1, 200)) for key in keys]
+            await runtime.host.ledger.commit(Write(puts=[Put(cell) for cell in cells]))
+    await prune()
+    assert b"MARK" not in on_disk(ledger)
+
+
+async def test_a_ledger_that_is_pruned_grows_only_by_tombstones(ledger, monkeypatch):
+    monkeypatch.setattr(sqlite, "QUICK_REWRITE_BYTES", 0)
     sizes = []
     for turn in range(4):
         async with hf.Runtime() as runtime:
@@ -301,8 +320,10 @@ async def test_a_keyed_call_that_comes_second_writes_once():
     assert ((await hf.run(checkout)).value, bank.paid) == ("receipt 1", ["a"])
 
 
-@pytest.mark.parametrize("seed", range(3))
-async def test_no_order_of_runs_and_prunes_writes_twice(seed):
+@pytest.mark.parametrize(
+    ("ledger", "seed"), [("sqlite", 0), ("sqlite", 1), ("postgres", 2)], indirect=["ledger"]
+)
+async def test_no_order_of_runs_and_prunes_writes_twice(ledger, seed):
     dice = random.Random(seed)
     faults = dice.choices([None, Lost, hf.NotApplied()], [3, 1, 2], k=100)
     checkout = paying(bank := keyed(*faults, read_back=True))

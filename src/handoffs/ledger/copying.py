@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import hashlib
 import os
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from pathlib import Path
 
 import msgspec
@@ -24,19 +25,21 @@ class _Tally:
     def __init__(self) -> None:
         self.rows, self.checksums = dict.fromkeys(TABLES, 0), dict.fromkeys(TABLES, 0)
 
-    async def of(self, store: Store) -> AsyncIterator[Part]:
+    async def of(self, store: Store) -> AsyncGenerator[Part, None]:
         async with contextlib.aclosing(store.dump()) as parts:
             async for table, rows in parts:
                 self.rows[table] += len(rows)
                 for row in map(msgspec.msgpack.encode, rows):
                     self.checksums[table] += int.from_bytes(hashlib.blake2b(row).digest())
                 yield table, rows
+                await asyncio.sleep(0)  # lets Ctrl-C in, as a quick store never suspends
 
 
 async def _transfer(source: Store, target: Store, seal: str) -> dict[str, int]:
     """Fill a target that has this seal, and read it back. Returns each table's count of rows."""
     sent, found = _Tally(), _Tally()
-    await target.load(seal, source.key, sent.of(source))
+    async with contextlib.aclosing(sent.of(source)) as parts:
+        await target.load(seal, source.key, parts)
     async for _ in found.of(target):
         pass
     if wrong := [table for table in TABLES if sent.checksums[table] != found.checksums[table]]:
@@ -51,20 +54,23 @@ async def back_up(source: Store, path: Path) -> dict[str, int]:
     """Write the ledger as of one moment to a new SQLite file, which appears only when whole."""
     try:
         # SQLite would apply a log that an earlier file of this name left behind.
-        for taken in filter(os.path.lexists, (path, f"{path}-wal")):
-            raise FileExistsError(taken)
+        if os.path.lexists(path) or os.path.lexists(f"{path}-wal"):
+            raise FileExistsError
         with tempfile.TemporaryDirectory(prefix="partial-backup-", dir=path.parent) as folder:
             target = await SqliteStore.open(draft := Path(folder, path.name))
-            async with contextlib.AsyncExitStack() as stack:
-                stack.push_async_callback(target.close)
+            try:
                 await target.seal(seal := "is a backup that was never finished. Delete it.", "")
                 rows = await _transfer(source, target, seal)
                 await target.seal("", seal)
                 await target.scrub()  # leaves nothing in the log, where closing could lose it
+            finally:
+                await target.close()
             os.link(draft, path)  # unlike a rename, it fails if the name has been taken meanwhile
         _sync_folder(path.parent)
     except FileExistsError:
-        raise UsageError(f"{path} is taken, and was left as it is. Choose another name.") from None
+        raise UsageError(
+            f"{path} is taken, by a file or by its -wal. Nothing was changed. Choose another name."
+        ) from None
     except OSError as error:
         problem = f"The backup {path} cannot be written ({error.strerror})."
         raise LedgerError(f"{problem} Choose another folder.") from error

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import re
 import sqlite3
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Collection, Iterator, Sequence
@@ -24,6 +25,7 @@ LOCK_WAIT_S = 15.0
 # Handing work to a thread costs about as much as a sync on a fast disk. While syncs stay under
 # this, the event loop does the work itself; a slow disk or a held lock never blocks it.
 QUICK_SYNC_S = 0.002
+QUICK_REWRITE_BYTES = 50_000_000
 _WATCH_S = 0.025
 _PART_ROWS = 2000
 _PART_BYTES = 2**21
@@ -41,7 +43,11 @@ _SAVE_CELL = """
 _ERASE_BLOBS = """
     DELETE FROM blobs WHERE hash IN (SELECT hash FROM uses WHERE run = :run)
     AND NOT EXISTS (SELECT 1 FROM uses WHERE hash = blobs.hash AND run != :run)"""
-_HAS_TEXT = " OR ".join(f"instr(lower({name}), lower(?))" for name in ("id", "flow", "note"))
+_USED_BYTES = """
+    SELECT (page_count - freelist_count) * page_size
+    FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
+_HAS_TEXT = " OR ".join(f"{name} LIKE ? ESCAPE '!'" for name in ("id", "flow", "note"))
+_LONGEST_TEXT = 10_000  # far more than an id or a note holds, and a pattern that SQLite takes
 
 _DAMAGED = (
     "is damaged, or is not a ledger. It was left as it is. Restore a backup, or choose another "
@@ -138,10 +144,12 @@ class SqliteStore:
         text: str = "",
         before: str = "",
     ) -> list[RunRow]:
+        if "\0" in text or len(text) > _LONGEST_TEXT:  # a pattern would end at the NUL
+            return []
         filters = {
             f"status IN ({', '.join('?' * len(statuses))})": [*statuses],
             "flow = ?": [flow],
-            f"({_HAS_TEXT})": [text] * 3,
+            f"({_HAS_TEXT})": [text and "%" + re.sub("([%_!])", r"!\1", text) + "%"] * 3,
             "position < (SELECT position FROM runs WHERE id = ?)": [before],
         }
         given = {test: values for test, values in filters.items() if any(values)}
@@ -190,10 +198,13 @@ class SqliteStore:
                 return mark
             await asyncio.sleep(min(_WATCH_S, deadline - clock()))
 
-    async def scrub(self, shrink: bool = False) -> None:
-        if shrink:
+    async def scrub(self, shrink: bool = False) -> bool:
+        # Deleting zeroes a row, but not the copy that stayed behind if it once moved between pages.
+        ((used_bytes,),) = await self._select(_USED_BYTES)
+        if shrink := shrink or used_bytes <= QUICK_REWRITE_BYTES:
             await self._select("VACUUM")
         await self._do(self._empty_log)
+        return shrink
 
     async def sealed(self) -> str:
         return (await self._do(self._key_and_seal))[1]
@@ -331,6 +342,7 @@ class SqliteStore:
 
     def _erase(self, write: Write) -> None:
         db, run = self._db, {"run": write.run}
+        self._sync_s = 0.0  # such commits are slow by their size, which says nothing of the disk
         # The new records go in first, or SQLite would give them the positions of erased ones.
         (last,) = db.execute("SELECT max(position) FROM records").fetchone()
         db.executemany("INSERT INTO records VALUES (NULL, ?, ?, ?)", write.records)

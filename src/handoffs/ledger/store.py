@@ -136,10 +136,11 @@ class Store(Protocol):
         other may not, so read again after a time-out too.
         """
 
-    async def scrub(self, shrink: bool = False) -> None:
-        """Make erased rows' space fit for reuse, and clear what is left of them as far as it can.
+    async def scrub(self, shrink: bool = False) -> bool:
+        """Make erased rows' space fit for reuse. True if it also rewrote the ledger.
 
-        `shrink` rewrites the whole ledger and gives the space back, while writers wait.
+        That leaves no trace of them and gives the space back, but writers wait. So it takes
+        `shrink`, unless the store knows that it will be quick.
         """
 
     async def sealed(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Collection
@@ -19,7 +20,7 @@ from handoffs.runtime.effects import book
 from handoffs.runtime.effects.book import Delivery
 from handoffs.runtime.replay import REOPENABLE
 
-ENDED = ("completed", "partial", "rejected", "canceled", "failed", "stale")
+_ENDED = ("completed", "partial", "rejected", "canceled", "failed", "stale")
 _PAGE_RUNS = 500
 # Other writers wait while a batch commits. A blob counts as many rows, since it may be large.
 _BATCH_ROWS = 1000
@@ -45,15 +46,14 @@ class Pruning:
 
     async def go(self) -> None:
         async for row in self._rows({*UNSETTLED, *REOPENABLE}):
-            if row.updated >= self._cutoff:
+            if row.status in UNSETTLED or not self._is_old(row):
                 await self._note_needs(row.id)
-            elif row.status in UNSETTLED:
-                await self._note_needs(row.id)
-                self.spared["unsettled"] += 1
+                if self._is_old(row):
+                    self.spared["unsettled"] += 1
         batch: list[tuple[RunRow, Write]] = []
         weight = 0
-        async for row in self._rows(ENDED):
-            if row.updated >= self._cutoff:
+        async for row in self._rows(_ENDED):
+            if not self._is_old(row):
                 continue
             try:
                 records = await self._records(row.id)
@@ -67,12 +67,16 @@ class Pruning:
                 batch, weight = [], 0
         await self._commit(batch)
 
+    def _is_old(self, row: RunRow) -> bool:
+        return row.updated < self._cutoff
+
     async def _rows(self, statuses: Collection[str]) -> AsyncIterator[RunRow]:
         before = ""
         while page := await self._store.runs(statuses, _PAGE_RUNS, before=before):
             for row in page:
                 yield row
             before = page[-1].id
+            await asyncio.sleep(0)  # lets Ctrl-C in, as a quick store never suspends
 
     async def _records(self, run: str) -> list[Record]:
         try:
