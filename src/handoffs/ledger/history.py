@@ -57,6 +57,8 @@ class StepLog(msgspec.Struct):
     charged: Usage = NO_USAGE  # for a model call: all of its tries, answered or not
     charged_before: Usage = NO_USAGE  # all of those but the last
     reserved: Reserved | None = None  # for the last
+    legs: tuple[Traced, ...] = ()  # of the trace; only the root and steps on queues have any
+    reported: Reported | None = None  # in the last of them
     worked_s: float = 0.0
     grants: dict[str, dict[str, float]] = {}
     refused: bool = False  # a budget kept it from starting
@@ -126,8 +128,6 @@ class History:
         self.artifacts: dict[str, Stored] = {}  # by handle
         self.artifact_versions: dict[str, int] = {}  # the latest, by name
         self.notified: set[str] = set()
-        self.legs: list[Traced] = []
-        self.reported = Reported()  # in the last leg
         self.cancel: Cancel | None = None
         self._imported: dict[str, Evidence] = {}
 
@@ -184,10 +184,10 @@ class History:
             case Notified():
                 self.notified.add(record.item)
             case Traced():
-                self.legs.append(record)
-                self.reported = Reported(record.tick)
+                self.steps[record.step].legs += (record,)
+                self.steps[record.step].reported = Reported(record.step, record.tick)
             case Reported():
-                self.reported = record
+                self.steps[record.step].reported = record
             case Cancel():
                 self.cancel = record
 

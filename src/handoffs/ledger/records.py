@@ -38,6 +38,7 @@ class Start(msgspec.Struct, omit_defaults=True, gc=False):
     where: str = ""  # for the root, FILE:NAME; for a tool that has namesakes, MODULE.NAME
     queue: str = ""  # whose runner performed it, if the run's owner did not
     cwd: str = ""  # for the root: the working directory in which the run began
+    caller: dict[str, str] | None = None  # for the root: the W3C context of the span it began in
     variant: str = ""  # the side of a split that got the task
     outside: bool = False  # a worker that works where we cannot see
     drafts: tuple[str, ...] = ()  # steps of this run whose outcomes it got with no facts
@@ -200,8 +201,9 @@ class Notified(_Record):
 
 
 class Traced(_Record):
-    """A leg of the run's trace begins. Its root `span` and that one's `parent` are W3C contexts."""
+    """A leg of the trace begins at this step. Its `span` and `parent` are W3C trace contexts."""
 
+    step: str
     span: dict[str, str]
     parent: dict[str, str]
     at: float
@@ -209,9 +211,10 @@ class Traced(_Record):
 
 
 class Reported(_Record):
-    """The spans of the steps that ended by `tick` are being exported. The last ends its leg."""
+    """In this step's leg, the spans that ended by `tick` are being exported. The last ends it."""
 
-    tick: int = 0
+    step: str
+    tick: int
     is_last: bool = False
 
 

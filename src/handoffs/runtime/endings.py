@@ -11,6 +11,7 @@ from handoffs.core.outcomes import Cause, Outcome, cause, decide
 from handoffs.ledger.history import outcome_from
 from handoffs.ledger.location import working_directory
 from handoffs.ledger.records import Ended, Start
+from handoffs.runtime import tracing
 from handoffs.runtime.results import Verdict
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ def start_of(step: Step) -> Start:
     else:
         earlier = step.run.history.steps.get(step.id)
         start.cwd = earlier.start.cwd if earlier else working_directory()
+        start.caller = earlier.start.caller if earlier else tracing.carrier() or None
     if step.call.outcomes:
         outcomes = step.handed_over()
         own = [each for each in outcomes if step.parent and each.run == step.run.id]

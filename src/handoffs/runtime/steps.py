@@ -18,7 +18,7 @@ from handoffs.core.facts import NO_EVIDENCE, Evidence, Fact
 from handoffs.core.outcomes import NO_USAGE, Cause, Outcome, cause
 from handoffs.core.payloads import digest
 from handoffs.ledger.history import StepLog, next_attempt, outcome_from
-from handoffs.ledger.records import Ended, Opened, Provenance, Reserved
+from handoffs.ledger.records import ROOT, Ended, Opened, Provenance, Reserved
 from handoffs.runtime import tracing
 from handoffs.runtime.branches import Branch
 from handoffs.runtime.budgets import Account
@@ -254,9 +254,11 @@ class Step(Waiting):
             self.is_parent = True
             if self.parent and self.parent._order:
                 self.parent._order.forget(self.id)
-        if leg := self.parent.leg if self.parent else tracing.leg_for(self.run):
-            self.leg = leg
-            leg.begin(self)
+        if self.parent and self.parent.leg:
+            self.leg = self.parent.leg
+            self.leg.begin(self)
+        elif self.id == ROOT or (self.parent is self.run.root and self.run.root.id != ROOT):
+            self.leg = tracing.leg_from(self)  # a queue's runner begins below a stand-in root
         self.task = asyncio.Task(work(self), loop=self.run.loop)
 
     def _reached(self) -> None:
@@ -344,9 +346,10 @@ class Step(Waiting):
 
     def unwind(self) -> None:
         """Stop it and all below it with no outcome, so that a resume goes on from here."""
-        if self.leg:
-            self.leg.leave(self)
-        for step in reversed(list(self.open_steps())):
+        steps = list(self.open_steps())
+        for leg in {step.leg for step in steps if step.leg}:
+            leg.leave()
+        for step in reversed(steps):
             step.waiting = step._resting = False
             step.result.cancel()
             if not step.closed:

@@ -97,7 +97,7 @@ async def test_kill_9_a_park_and_a_runner_give_one_trace(handoffs, collector):
 
     assert collector.paths() == sorted([ROOT, *PEARS, *FIGS, *ORDER])
     first_leg, last_leg = (span for span in collector.spans if span.name == ROOT)
-    assert (first_leg.status, last_leg.status) == ("input_required", "completed")
+    assert (first_leg.status, last_leg.status) == ("parked", "completed")
     assert first_leg.start == min(span.start for span in collector.spans)
     assert first_leg.end < last_leg.start
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from handoffs.runtime.runs import Run
+    from handoffs.runtime.steps import Step
     from handoffs.runtime.tracing.legs import Leg
 
 
@@ -21,13 +21,13 @@ def _is_on() -> bool:
     return not isinstance(trace.get_tracer_provider(), unset)
 
 
-def leg_for(run: Run) -> Leg | None:
-    """What traces this execution of a run, if the program has a tracer provider."""
+def leg_from(top: Step) -> Leg | None:
+    """What traces the first step that an execution performs, and all below it, if anything does."""
     if not _is_on():
         return None
     from handoffs.runtime.tracing.legs import Leg
 
-    return Leg.of(run)
+    return Leg.of(top)
 
 
 def carrier() -> dict[str, str]:

@@ -1,4 +1,5 @@
-"""One leg of a run's trace: from its start or resume until it ends, parks or is interrupted.
+"""One leg of a run's trace: from its start or resume until it ends, parks or is interrupted. A
+runner that performs one step on a queue has a leg of its own, from that step down.
 
 A crash does not end a leg. A step's span id follows from the leg and the step, so the next owner
 opens the same spans again, and the children that were already exported get their parents.
@@ -23,14 +24,13 @@ from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, SpanKind
 from handoffs.core.payloads import digest
 from handoffs.ledger.history import StepLog
 from handoffs.ledger.ledger import add_record
-from handoffs.ledger.records import ROOT, Ended, Reported, Traced
+from handoffs.ledger.records import Ended, Reported, Start, Traced
 from handoffs.ledger.store import Write
 from handoffs.runtime.endings import start_of
 from handoffs.runtime.tracing.contexts import ChosenIds, carrier_of, context_of, within
 from handoffs.runtime.tracing.conventions import describe, opening, wants_content
 
 if TYPE_CHECKING:
-    from handoffs.runtime.runs import Run
     from handoffs.runtime.steps import Step
 
 REPORT_AFTER_S = 1.0
@@ -45,59 +45,90 @@ class Leg:
     _timer: asyncio.TimerHandle | None = None
     _is_over = False
 
-    def __init__(self, run: Run, tracer: trace.Tracer) -> None:
-        self._run, self._ids = run, ChosenIds(tracer)
-        self._content = run.secrets if wants_content() else None
-        self._began = run.clock.now()
+    def __init__(self, top: Step, tracer: trace.Tracer) -> None:
+        self._top, self._run, self._ids = top, top.run, ChosenIds(tracer)
+        self._content = top.run.secrets if wants_content() else None
+        self._began = top.run.clock.now()
         self._spans: dict[str, Span] = {}  # of the steps at work
         self._logs: dict[str, StepLog] = {}  # of those whose spans are still to be ended
         self._left_open: dict[str, StepLog] = {}  # by a crash, and not reached since
         self._held: list[tuple[Span, float]] = []  # each with the time of its end
-        self._tick = 0
+        earlier = top.log.walk() if top.log else ()
+        self._tick = max(((it.end or it.start).tick for it in earlier), default=0)
 
     @classmethod
-    def of(cls, run: Run) -> Leg | None:
-        tracer = trace.get_tracer("handoffs")
-        return None if isinstance(tracer, trace.NoOpTracer) else cls(run, tracer)
+    def of(cls, top: Step) -> Leg | None:
+        tracer, log = trace.get_tracer("handoffs"), top.log
+        parent = _parent_of(top)
+        if parent is None or isinstance(tracer, trace.NoOpTracer):
+            return None
+        leg, own = cls(top, tracer), _log_of(top)
+        if top.parent:  # the step's own span is its owner's
+            own.start = Start("", "note", f"queue {own.start.queue}", leg._began, 0)
+        if log and log.reported and not log.reported.is_last and leg._ids.honoured:
+            leg._take_up(own, log, log.reported.tick)
+        else:
+            leg._set_out(own, parent)
+        leg._spans[top.id], leg._logs[top.id] = leg._root, own
+        return leg
+
+    def _set_out(self, own: StepLog, parent: dict[str, str]) -> None:
+        is_resumed = self._top.log and self._top.log.legs
+        at = self._began if is_resumed else own.start.at
+        self._traced = traced = Traced(own.id, {}, parent, at, self._tick)
+        resumer = trace.get_current_span().get_span_context()
+        links = [trace.Link(resumer)] if is_resumed and resumer.is_valid else []
+        self._root = self._open(own, context_of(parent), links)
+        traced.span = carrier_of(within(self._root))
+        self._run.append(traced)
+
+    def _take_up(self, own: StepLog, top: StepLog, reported: int) -> None:
+        """Go on with a leg that a crash cut short."""
+        self._traced = top.legs[-1]
+        known = _span_in(self._traced.span)
+        self._ids.trace_id, self._ids.span_id = known.trace_id, known.span_id
+        self._root = self._open(own, context_of(self._traced.parent), [])
+        for step in _unreported(top, reported):
+            if step.end:
+                self._hold(self._start(step), step, "", self._began)
+            else:
+                self._left_open[step.id] = step
+        self._report_soon()
 
     # A step's life
 
     def begin(self, step: Step) -> None:
-        earlier = step.log
-        own = StepLog(step.id, earlier.start if earlier else start_of(step))
-        if step.parent is None:
-            span = self._take_up(own) if self._was_cut_short() else self._set_out(own)
-        elif earlier and earlier.end and earlier.end.tick > self._traced.tick:
+        assert step.parent
+        if step.log and step.log.end and step.log.end.tick > self._traced.tick:
             # Its result could not be replayed, but it has had its span.
             self._spans[step.id] = self._stand_in(step.id)
-            return
         else:
             self._left_open.pop(step.id, None)
-            span = self._start(own, self._spans[step.parent.id])
-        self._spans[step.id], self._logs[step.id] = span, own
+            self._logs[step.id] = own = _log_of(step)
+            self._spans[step.id] = self._start(own, self._spans[step.parent.id])
 
     async def enter(self, step: Step) -> None:
         """In a step's own task: make its span the parent of those that its code starts."""
         if span := self._spans.get(step.id):
             context.attach(trace.set_span_in_context(span))
-        if step.parent is None:
+        if step is self._top:
             await self._run.commit([])  # no span may name a leg that a crash could make us forget
 
     def end(self, step: Step, end: Ended) -> None:
         self._tick = end.tick
         self._close(step, end, "")
-        if step.parent is None:
+        if step is self._top:
             self._finish()
         elif len(self._held) >= _MOST_HELD:
             self._report()
         else:
             self._report_soon()
 
-    def leave(self, root: Step) -> None:
-        """The run stops with steps still open."""
+    def leave(self) -> None:
+        """The execution stops with steps still open."""
         if not self._is_over:
-            for step in reversed(list(root.open_steps())):
-                self._close(step, None, "input_required" if step.waiting else "interrupted")
+            for step in reversed(list(self._top.open_steps())):
+                self._close(step, None, "parked" if step.waiting else "interrupted")
             self._finish()
 
     def _close(self, step: Step, end: Ended | None, otherwise: str) -> None:
@@ -114,71 +145,17 @@ class Leg:
             self._hold(self._start(step), step, "interrupted", self._began)
         self._report()
 
-    # The leg's root
-
-    def _was_cut_short(self) -> bool:
-        history = self._run.history
-        return bool(history.legs) and not history.reported.is_last and self._ids.honoured
-
-    def _set_out(self, root: StepLog) -> Span:
-        """The first leg is a child of its caller's span, and the others of the first leg."""
-        history = self._run.history
-        parent = history.legs[0].span if history.legs else carrier_of(None)
-        at = self._began if history.legs else root.start.at
-        self._traced = traced = Traced({}, parent, at, history.last_tick)
-        caller = trace.get_current_span().get_span_context()
-        links = [trace.Link(caller)] if history.legs and caller.is_valid else []
-        self._root = self._open(root, context_of(parent) if history.legs else None, links)
-        traced.span = carrier_of(within(self._root))
-        self._tick = traced.tick
-        self._run.append(traced)
-        return self._root
-
-    def _take_up(self, root: StepLog) -> Span:
-        history = self._run.history
-        self._traced, self._tick = history.legs[-1], history.last_tick
-        known = trace.get_current_span(context_of(self._traced.span)).get_span_context()
-        self._ids.trace_id, self._ids.span_id = known.trace_id, known.span_id
-        self._root = self._open(root, context_of(self._traced.parent), [])
-        for step in self._unreported():
-            if step.end:
-                self._hold(self._start(step), step, "", self._began)
-                self._report_soon()
-            else:
-                self._left_open[step.id] = step
-        return self._root
-
-    def _unreported(self) -> Iterator[StepLog]:
-        """The steps that may have had a span in this leg, which its last owner did not report."""
-        history, found = self._run.history, {ROOT}
-        for step in history.root.walk():
-            if step.end:
-                is_owed = step.end.tick > history.reported.tick
-            else:
-                is_owed = step.start.tick > self._traced.tick or step.start.parent in found
-            if is_owed and step.id != ROOT:
-                found.add(step.id)
-                yield step
-
     # Spans
-
-    def _span_id(self, step: str) -> int:
-        root = self._root.get_span_context().span_id
-        return root if step == ROOT else int(digest(f"{root} {step}".encode(), 8), 16)
 
     def _stand_in(self, step: str) -> Span:
         root = self._root.get_span_context()
-        return NonRecordingSpan(
-            SpanContext(
-                root.trace_id, self._span_id(step), False, root.trace_flags, root.trace_state
-            )
-        )
+        return self._root if step == self._top.id else NonRecordingSpan(_below(root, step))
 
     def _start(self, step: StepLog, parent: Span | None = None) -> Span:
-        self._ids.span_id = self._span_id(step.id)
+        self._ids.span_id = _below(self._root.get_span_context(), step.id).span_id
         return self._open(step, within(parent or self._stand_in(step.start.parent)), [])
 
-    def _open(self, step: StepLog, parent: Context | None, links: list[trace.Link]) -> Span:
+    def _open(self, step: StepLog, parent: Context, links: list[trace.Link]) -> Span:
         name, attributes = opening(self._run.id, step)
         kind = SpanKind.CLIENT if step.start.kind == "model" else SpanKind.INTERNAL
         at = max(step.start.at, self._traced.at)
@@ -201,8 +178,50 @@ class Leg:
         held, self._held, self._timer = self._held, [], None
         # Not through the run, which takes no more records once it has begun to stop.
         write = Write(self._run.id, self._run.fence)
-        add_record(write, Reported(self._tick, self._is_over))
+        add_record(write, Reported(self._top.id, self._tick, self._is_over))
         self._run.ledger.submit(write, functools.partial(_hand_over, held))
+
+
+def _log_of(step: Step) -> StepLog:
+    return StepLog(step.id, step.log.start if step.log else start_of(step))
+
+
+def _span_in(carried: dict[str, str]) -> SpanContext:
+    return trace.get_current_span(context_of(carried)).get_span_context()
+
+
+def _below(root: SpanContext, step: str) -> SpanContext:
+    """The span of a step in the leg that has this root."""
+    id = int(digest(f"{root.span_id} {step}".encode(), 8), 16)
+    return SpanContext(root.trace_id, id, False, root.trace_flags, root.trace_state)
+
+
+def _parent_of(top: Step) -> dict[str, str] | None:
+    """A run's first leg is below its caller's span, and its others are below the first. A leg on
+    a queue is below its step's span, and there is none unless the run's owner traces."""
+    log, steps = top.log, top.run.history.steps
+    if top.parent is None:
+        return log.legs[0].span if log and log.legs else _log_of(top).start.caller or {}
+    while log and (log := steps.get(log.start.parent)):
+        if log.legs:
+            sender = _below(_span_in(log.legs[-1].span), top.id)
+            return carrier_of(within(NonRecordingSpan(sender)))
+    return None
+
+
+def _unreported(top: StepLog, reported: int) -> Iterator[StepLog]:
+    """The steps that may have had a span in the last leg, and whose spans were not reported."""
+    stack = [(child, True) for child in top.children]
+    while stack:
+        step, parent_is_owed = stack.pop()
+        if step.end:
+            is_owed = step.end.tick > reported
+        else:
+            is_owed = parent_is_owed or step.start.tick > top.legs[-1].tick
+        if is_owed:
+            yield step
+        if step.start.queue == top.start.queue:  # or else another runner reports what is below
+            stack += [(child, is_owed) for child in step.children]
 
 
 def _hand_over(held: list[tuple[Span, float]], verdict: object) -> None:
