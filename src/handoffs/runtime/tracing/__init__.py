@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from handoffs.runtime.tracing.legs import Leg
 
 
-def _is_on() -> bool:
+def is_on() -> bool:
     if "opentelemetry.trace" not in sys.modules:
         return False
     from opentelemetry import trace
@@ -23,7 +23,7 @@ def _is_on() -> bool:
 
 def leg_from(top: Step) -> Leg | None:
     """What traces the first step that an execution performs, and all below it, if anything does."""
-    if not _is_on():
+    if not is_on():
         return None
     from handoffs.runtime.tracing.legs import Leg
 
@@ -32,7 +32,7 @@ def leg_from(top: Step) -> Leg | None:
 
 def carrier() -> dict[str, str]:
     """The `traceparent` and `tracestate` of the current span, to be sent with a call."""
-    if not _is_on():
+    if not is_on():
         return {}
     from handoffs.runtime.tracing.contexts import carrier_of
 
@@ -42,7 +42,7 @@ def carrier() -> dict[str, str]:
 @contextlib.contextmanager
 def joining(carried: Mapping[str, object]) -> Iterator[None]:
     """Make runs that start in here part of a caller's trace, such as the one in an MCP `_meta`."""
-    if not _is_on():
+    if not is_on():
         yield
         return
     from opentelemetry import context
@@ -58,7 +58,7 @@ def joining(carried: Mapping[str, object]) -> Iterator[None]:
 
 def annotate(name: str, value: str) -> None:
     """Add an attribute to the current span."""
-    if _is_on():
+    if is_on():
         from opentelemetry import trace
 
         trace.get_current_span().set_attribute(name, value)
