@@ -302,6 +302,6 @@ async def test_any_text_is_an_id_or_a_key_of_its_own(store, text):
     odd = RunRow(text, text, text, 1, 1, text, 0.1, 1e22, text)
     write = Write(text, 0, 0, odd, [(text, text, b"1")], [Put(each, 0) for each in cells])
     assert await store.commit([create("a"), write, Write(text, 1, 1)]) == ["ok"] * 3
-    assert [await store.run(text)] == await store.runs([text], flow=text, text=text) == [odd]
+    assert [await store.run(text)] == await store.runs([text], flow=text) == [odd]
     assert [body for _, body in await store.records(text, kinds=[text])] == [b"1"]
     assert await store.open_cells(text) == [await store.cell(text, it.key) for it in cells] == cells

@@ -54,10 +54,12 @@ def locate(location: Location) -> Path | str:
 
 def _check_url(url: str) -> None:
     """Refuse one in which a part of the password could be taken for something that is shown."""
-    if not re.fullmatch(r"\w+://([^@/?#\[\]]*@)?[^@/?#]*(/[^@?#]*)?(\?[^@#]*)?", url):
+    user, host = r"[^@/?#\[\]]*", r"([\w.%-]*|\[[\w:.%]+\])(:\d+)?"
+    options = r"\w+=[^@#&]*(&\w+=[^@#&]*)*"
+    if not re.fullmatch(rf"\w+://({user}@)?{host}(,{host})*(/[^@?#]*)?(\?{options})?", url):
         raise UsageError(
-            "The ledger's URL is malformed. In a name or a password, write @ as %40, / as %2F, "
-            "? as %3F, # as %23, [ as %5B and ] as %5D."
+            "The ledger's URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+            "and within a part write @ as %40, / as %2F, ? as %3F, # as %23 and [ ] as %5B %5D."
         )
 
 
