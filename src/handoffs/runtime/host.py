@@ -36,6 +36,7 @@ from handoffs.runtime.targets import Call, Target
 POLL_S = 0.2
 ACTIVE = ("running", "ready")
 MAX_ADOPTED = 1000
+_LISTEN_AFTER_S = 0.25  # listening takes a connection, which a short program can do without
 _REST_AFTER_NEWS_S = 0.02
 _STRAGGLERS_S = 1.0
 _WRITES_GRACE_S = 5.0
@@ -307,7 +308,7 @@ class Host:
 
     async def _listen(self) -> None:
         """Act on news as it comes. Whatever this misses, the next poll finds."""
-        await asyncio.sleep(_REST_AFTER_NEWS_S)  # the shortest runs are spared a connection
+        await asyncio.sleep(_LISTEN_AFTER_S)
         store, seen = self.ledger.store, None
         while True:
             with contextlib.suppress(LedgerError):
