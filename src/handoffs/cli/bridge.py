@@ -10,7 +10,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from handoffs.cli import wiring
+from handoffs.cli import connecting, wiring
 from handoffs.cli.screen import Line, safe, standard_screens
 from handoffs.core.errors import UsageError
 
@@ -24,6 +24,7 @@ def serve(
     host: Annotated[str, Parameter(metavar="ADDRESS")] = "127.0.0.1",
     no_auth: bool = False,
     ledger: Annotated[str | None, Parameter(metavar="PATH")] = None,
+    quiet: bool = False,
 ) -> int:
     """Serve MCP servers over HTTP, until Ctrl-C.
 
@@ -41,6 +42,8 @@ def serve(
         Ask for no token, so that any program on this machine can call the tools.
     ledger
         Where writes are recorded. Without this: HANDOFFS_LEDGER, or else the bridge's own.
+    quiet
+        Write the log only to its file.
     """
     from handoffs.bridge.home import Home
     from handoffs.bridge.serving import Plan, Serving
@@ -52,7 +55,7 @@ def serve(
     file = None if command else (config or home.config).absolute()
     plan = Plan(file=file, command=command, host=host, port=port, auth=not no_auth, ledger=ledger)
     serving = Serving(plan, home)
-    _log_to(home.made(home.logs) / "bridge.log")
+    _log_to(home.made(home.logs) / "bridge.log", quiet)
 
     def on_ready(urls: list[str]) -> None:
         logging.getLogger("handoffs.bridge").info("Listening at %s", serving.url)
@@ -89,18 +92,24 @@ class _AsText(logging.Formatter):
         return safe(super().formatMessage(record))
 
 
-def _log_to(file: Path) -> None:
+def _log_to(file: Path, quiet: bool) -> None:
     from logging.handlers import RotatingFileHandler
 
     logger = logging.getLogger("handoffs")
     logger.setLevel(logging.INFO)
     kept = RotatingFileHandler(file, maxBytes=LOG_BYTES, backupCount=1, encoding="utf-8")
-    for handler in (kept, logging.StreamHandler(sys.stderr)):
+    for handler in [kept] if quiet else [kept, logging.StreamHandler(sys.stderr)]:
         handler.setFormatter(_AsText("%(asctime)s %(source)s: %(message)s", "%Y-%m-%d %H:%M:%S"))
         logger.addHandler(handler)
 
 
 commands = App(name="bridge", help="Keep MCP servers running, with at-most-once tool calls.")
-_IN_ORDER: list[Callable[..., object]] = [wiring.wire, wiring.unwire, serve, token]
+_IN_ORDER: list[Callable[..., object]] = [
+    wiring.wire,
+    wiring.unwire,
+    serve,
+    connecting.connect,
+    token,
+]
 for order, function in enumerate(_IN_ORDER):
     commands.command(function, sort_key=order)

@@ -101,6 +101,12 @@ def as_modern(reply: Message, method: str) -> Message:
     return wire.reply(reply.id, needed | wire.fields(reply.result))
 
 
+def version_in(message: Message) -> str | None:
+    """The version that a modern request names. None for a legacy one."""
+    version = wire.member(wire.fields(message.params).get("_meta"), VERSION_KEY)
+    return version if isinstance(version, str) else None
+
+
 def code_of(reply: Message) -> int:
     code = decode(wire.fields(reply.error).get("code") or b"0")
     return code if isinstance(code, int) else 0

@@ -7,10 +7,14 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
+from handoffs.mcp import wire
+
 VERSION = "MCP-Protocol-Version"
 SESSION = "Mcp-Session-Id"
 METHOD = "Mcp-Method"
 NAME = "Mcp-Name"
+# Ours. Two windows of one host share a token. With this header each has a process of its own.
+INSTANCE = "Handoffs-Instance"
 NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 
 Mirrors: TypeAlias = dict[str, tuple[str, ...]]
@@ -62,3 +66,16 @@ def mirrored(mirrors: Mirrors, arguments: Any) -> Iterator[tuple[str, Any]]:
         for name in path:
             value = value.get(name) if isinstance(value, Mapping) else None
         yield header, None if isinstance(value, dict | list) else value
+
+
+def of_modern(request: wire.Message, version: str, tools: Mapping[str, Mirrors]) -> dict[str, str]:
+    """All that a request must repeat, given the mirrors of each tool."""
+    method = request.method or ""
+    values: dict[str, Any] = {VERSION: version, METHOD: method}
+    if method in NAMED_BY and isinstance(
+        name := wire.member(request.params, NAMED_BY[method]), str
+    ):
+        values[NAME] = name
+        if method == "tools/call" and tools.get(name):
+            values.update(mirrored(tools[name], wire.member(request.params, "arguments")))
+    return {header: encoded(value) for header, value in values.items() if value is not None}

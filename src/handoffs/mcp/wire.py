@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Raw
 
 from handoffs.core.errors import UsageError
-from handoffs.core.payloads import encode
+from handoffs.core.payloads import decode, encode
 
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 200
@@ -63,6 +63,14 @@ def fields(value: Raw | None) -> dict[str, Raw]:
         return _decode_fields(value) if value else {}
     except msgspec.DecodeError:
         return {}
+
+
+def member(value: Raw | None, name: str) -> Any:
+    """One of an object's members, decoded. None if it has no such member."""
+    try:
+        return decode(fields(value)[name])
+    except (KeyError, ValueError):
+        return None
 
 
 def with_meta(value: Raw, added: dict[str, Any]) -> Raw:
@@ -130,6 +138,21 @@ _REPLY_ID = re.compile(
 )
 
 
+def parse_repaired(data: bytes) -> list[Message]:
+    """`parse`, for a server's message, whose bad characters must not cost its caller the reply."""
+    if not data.isascii():
+        data = data.decode("utf-8-sig", errors="replace").encode()
+    try:
+        return parse(data)
+    except ValueError:
+        return parse(_without_halves(data))
+
+
+def _without_halves(data: bytes) -> bytes:
+    """JavaScript writes half a surrogate pair when it cuts a string inside a character."""
+    return _ESCAPE.sub(lambda found: rb"\ufffd" if found["lone"] else found[0], data)
+
+
 class Framer:
     """Finds the messages in a server's output, whatever else it prints there.
 
@@ -167,8 +190,7 @@ class Framer:
             return parse(line)
         except ValueError as error:
             problem = str(error)
-        # JavaScript writes half a surrogate pair when it cuts a string inside a character.
-        line = _ESCAPE.sub(lambda found: rb"\ufffd" if found["lone"] else found[0], line)
+        line = _without_halves(line)
         # What was printed with no line break runs into the next message.
         for start in itertools.islice(_START.finditer(line), _STARTS_TRIED):
             try:
