@@ -25,6 +25,7 @@ def ledger(request, tmp_path, monkeypatch):
     else:
         place = tmp_path / "ledger" / "ledger.db"
     monkeypatch.setenv("HANDOFFS_LEDGER", str(place))
+    monkeypatch.setenv("HANDOFFS_HOME", str(tmp_path / "home"))
     return place
 
 

@@ -13,6 +13,8 @@ from typing import NamedTuple
 import aiohttp
 import psutil
 
+from handoffs import Runtime
+from handoffs.bridge import control
 from handoffs.bridge.home import Home
 
 LEGACY, MODERN = ERAS = "2025-11-25", "2026-07-28"
@@ -99,6 +101,20 @@ class Bridge:
         self.process.wait(PATIENCE_S)
         return had
 
+    def cli(self, *words, code=0):
+        """A person's command, with nothing to say where the ledger is."""
+        ran = subprocess.run(
+            [*HANDOFFS, *words], cwd=self.folder, env=self.env, capture_output=True, text=True
+        )
+        assert ran.returncode == code, ran.stderr
+        return ran.stdout + ran.stderr
+
+    def ledger(self):
+        return Runtime(self.home.ledger)
+
+    async def status(self, server="s"):
+        return next(it for it in (await control.status(self.home)).servers if it.name == server)
+
     def url(self, server=None):
         return f"http://127.0.0.1:{self._port}" + (f"/{server}/mcp" if server else "/mcp")
 
@@ -121,6 +137,10 @@ class Reply(NamedTuple):
     def error(self):
         assert self.messages and "error" in self.messages[-1], self
         return self.messages[-1]["error"]
+
+    @property
+    def state(self):
+        return self.result.get("_meta", {}).get("handoffs/state")
 
     @property
     def text(self):

@@ -333,5 +333,15 @@ def serve_http():
     uvicorn.Server(config).run([listener])
 
 
+def refuse_first_request():
+    """So that its client falls back to the other era, which the SDK then keeps to."""
+    with open(0, "rb", buffering=0, closefd=False) as stdin:
+        id = json.loads(stdin.readline())["id"]
+    error = {"code": -32601, "message": "Method not found"}
+    print(json.dumps({"jsonrpc": "2.0", "id": id, "error": error}), flush=True)
+
+
 if __name__ == "__main__":
+    if "--other-era" in sys.argv:
+        refuse_first_request()
     serve_http() if "--http" in sys.argv else server.run()

@@ -81,6 +81,9 @@ def call(id, name, arguments, meta):
     if "progressToken" in meta:
         progress = {"progressToken": meta["progressToken"], "progress": 1, "message": text}
         send(method="notifications/progress", params=progress)
+        while text == "slow busy" and not os.path.exists("answer"):
+            time.sleep(0.05)
+            send(method="notifications/progress", params=progress)
     if text.startswith("slow"):
         wait_for("answer")
     if text == "ask":

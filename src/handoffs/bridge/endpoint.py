@@ -80,10 +80,14 @@ async def _read(http: web.BaseRequest) -> tuple[list[Message], bool]:
         if (http.content_length or 0) > wire.MAX_BYTES:
             raise web.HTTPRequestEntityTooLarge(wire.MAX_BYTES, 0)
         body = await http.read()
+        if not body.isascii():
+            body.decode()  # parts that stay raw are not checked by the parser
         messages = wire.parse(body)
     except web.HTTPRequestEntityTooLarge:
         problem = f"The message is over {wire.MAX_BYTES // 2**20} MB. Send less at a time."
         raise Refused(wire.INVALID_REQUEST, problem, 413) from None
+    except UnicodeDecodeError:
+        raise Refused(wire.PARSE_ERROR, "The message is not UTF-8.") from None
     except ValueError as error:
         raise Refused(wire.PARSE_ERROR, f"The message {error}.") from None
     if not 0 < len(messages) <= MAX_BATCH:

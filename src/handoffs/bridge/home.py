@@ -8,16 +8,18 @@ import re
 import secrets
 from pathlib import Path
 
-import platformdirs
-
 from handoffs.core.errors import UsageError
 
 ADMIN = "admin"  # the token of `handoffs bridge status` and its like, which no host is given
 NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
+RUN = re.compile(r"mcp-.+-[0-9a-f]{24}")  # the id of a run that records a tool call
+HOST_CONTINUES = "Its host's next identical call continues it."
 
 
 class Home:
     def __init__(self, folder: Path | None = None) -> None:
+        import platformdirs
+
         named = folder or os.environ.get("HANDOFFS_HOME")
         self.folder = Path(named or platformdirs.user_config_dir("handoffs")).expanduser().resolve()
         self.config = self.folder / "bridge.json"

@@ -120,11 +120,12 @@ class Launcher:
             self._warming = self._server.bridge.spawn(self._warm_one())
 
     async def _warm_one(self) -> None:
+        unclaimed = _Unclaimed(self._server)
         try:
-            async with self._started(_Unclaimed(self._server)) as connection:
+            async with self._started(unclaimed) as connection:
                 self.warm.append(connection)
                 await asyncio.sleep(_WARMING_S)
-            if connection.is_open or connection.was_closed:
+            if connection.is_open or connection.handler is not unclaimed:
                 return
         except NotSent as error:
             self._server.failed(str(error))

@@ -27,6 +27,8 @@ class Meta(msgspec.Struct, gc=False):
     level: Any = field(name=eras.LEVEL_KEY, default=None)
     progress_token: Raw = field(name="progressToken", default=ABSENT)
     key: Any = field(name=KEY, default=None)
+    traceparent: Any = None
+    tracestate: Any = None
 
 
 class Params(msgspec.Struct, rename="camel", gc=False):

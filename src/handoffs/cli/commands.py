@@ -75,7 +75,7 @@ async def cancel(run: str, /, *, by: str | None = None, common: Common = COMMON)
         Who cancels it, for the record. Without this: your user name.
     """
     session = common.session()
-    async with session.open() as runtime:
+    async with session.open(run) as runtime:
         canceling = asyncio.create_task(runtime.cancel(run, by=by))
         if not (await asyncio.wait([canceling], timeout=2))[0]:
             session.err.say("Waiting for the process that owns the run to stop it.")
@@ -164,7 +164,7 @@ async def show(
     if timeline + mermaid + diffs + costs > 1:
         raise UsageError("Give only one of --timeline, --mermaid, --diffs and --costs.")
     session, whole = common.session(), all or common.json
-    async with session.open() as runtime:
+    async with session.open(run) as runtime:
         row = await runtime.host.desk.row(run)
         history = await views.history_of(runtime.host.ledger, run)
         orphaned = await runtime.host.is_orphaned(row)
@@ -198,17 +198,19 @@ async def why(id: str, /, *, all: bool = False, common: Common = COMMON) -> None
         List every claim and fact, with values in full.
     """
     session = common.session()
-    async with session.open() as runtime:
+    async with session.open(id) as runtime:
         view = views.grounds_view(*await views.find_step(runtime.host.ledger, id))
     session.report(view, lambda: Grounds(view, all).lines())
 
 
 async def inbox(*, common: Common = COMMON) -> None:
     """List what waits for a person, oldest first."""
-    session, found = common.session(), []
+    session = common.session()
+    waiting = await session.bridge_inbox()
     if session.has_ledger:
         async with session.open() as runtime:
-            found = [views.item_view(item) for item in await runtime.inbox()]
+            waiting += await runtime.inbox()
+    found = [views.item_view(item) for item in sorted(waiting, key=lambda item: item.asked_at)]
 
     def lines(found: list[View]) -> list[Line]:
         return list(items.waiting_lines(session, found, all=True))[1:]
@@ -229,5 +231,5 @@ def _list(
     session: Session, found: list[View], lines: Callable[[list[View]], Iterable[Line]], empty: str
 ) -> None:
     session.report(found, lambda: lines(found) if found else [Line(empty)])
-    if not session.has_ledger:
+    if not (found or session.has_ledger):
         session.err.say((session.no_ledger, "dim"))

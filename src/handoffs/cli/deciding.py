@@ -29,7 +29,7 @@ def answer(id: str, value: str, /, *, deciding: Deciding = DECIDING) -> int:
     value
         Text, a number, yes or no, or JSON: whichever the question expects.
     """
-    return _decide(deciding, lambda runtime: typed.answer(runtime, id, value, deciding.by))
+    return _decide(id, deciding, lambda runtime: typed.answer(runtime, id, value, deciding.by))
 
 
 def extend(
@@ -58,6 +58,7 @@ def extend(
         More handoffs for its budgets.
     """
     return _decide(
+        id,
         deciding,
         lambda runtime: runtime.extend(
             id, rounds, tokens=tokens, usd=usd, handoffs=handoffs, by=deciding.by
@@ -73,7 +74,7 @@ def approve(id: str, /, *, deciding: Deciding = DECIDING) -> int:
     id
         The request's id, from `handoffs inbox`.
     """
-    return _decide(deciding, lambda runtime: runtime.approve(id, by=deciding.by))
+    return _decide(id, deciding, lambda runtime: runtime.approve(id, by=deciding.by))
 
 
 def deny(id: str, /, *, reason: str | None = None, deciding: Deciding = DECIDING) -> int:
@@ -86,7 +87,7 @@ def deny(id: str, /, *, reason: str | None = None, deciding: Deciding = DECIDING
     reason
         Why. Whoever asked is told.
     """
-    return _decide(deciding, lambda runtime: runtime.deny(id, reason, by=deciding.by))
+    return _decide(id, deciding, lambda runtime: runtime.deny(id, reason, by=deciding.by))
 
 
 def resolve(
@@ -113,16 +114,18 @@ def resolve(
     """
     if applied == not_applied:
         raise UsageError("Say what happened to the write: either --applied or --not-applied.")
-    return _decide(deciding, lambda rt: typed.resolve(rt, id, applied, value, deciding.by))
+    return _decide(id, deciding, lambda rt: typed.resolve(rt, id, applied, value, deciding.by))
 
 
 def _decide(
-    options: Deciding, decision: Callable[[Runtime], Awaitable[InboxItem | tuple[Effect, str]]]
+    id: str,
+    options: Deciding,
+    decision: Callable[[Runtime], Awaitable[InboxItem | tuple[Effect, str]]],
 ) -> int:
     session = options.session()
 
     async def record() -> tuple[View, str]:
-        async with session.open() as runtime:
+        async with session.open(id) as runtime:
             decided = await decision(runtime)
         if isinstance(decided, InboxItem):
             return item_view(decided), decided.run
@@ -132,10 +135,11 @@ def _decide(
     state = "approved" if view["state"] == "used" else view["state"]
     by = f" by {view['by']}" if view["by"] else ""
     recorded = Line(f"Recorded: {view['action'] or view['id']} is {state}{by}.")
-    if not options.resume:
+    if not options.resume or RUN.fullmatch(run):
         session.report(view, lambda: [recorded, session.hint("To continue", "resume", run)])
         return COMPLETED
-    from handoffs.cli import driving
+    from handoffs.bridge.home import RUN
+from handoffs.cli import driving
 
     session.err.show([recorded])
     return driving.drive(session, run, *driving.prepare(session, run))

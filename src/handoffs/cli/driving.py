@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Iterator
 from typing import Any
 
+from handoffs.bridge.home import HOST_CONTINUES, RUN
 from handoffs.cli import asking, folders
 from handoffs.cli.interrupts import until_interrupted
 from handoffs.cli.items import command_lines, waiting_lines
@@ -59,6 +60,8 @@ def prepare(
     session: Session, run: str, spec: str | None = None, here: bool = False
 ) -> tuple[Flow, Any]:
     """The flow and the deps with which a run goes on. Its file is imported outside any loop."""
+    if RUN.fullmatch(run):
+        raise UsageError(f"Run {run!r} is a tool call through the bridge. {HOST_CONTINUES}")
     recorded = asyncio.run(_recorded(session, run))
     assert recorded
     row, start = recorded

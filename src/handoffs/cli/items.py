@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from handoffs.bridge.home import RUN
 from handoffs.cli.evidence import evidence_lines
 from handoffs.cli.screen import Line
 from handoffs.cli.session import Session
@@ -133,8 +134,9 @@ def item_lines(item: View) -> Iterator[Line]:
 
 
 def command_lines(session: Session, item: View) -> Iterator[Line]:
+    resume = [] if RUN.fullmatch(item["run"]) else ["--resume"]
     for purpose, (name, *rest) in KINDS[item["kind"]].commands(item).items():
-        yield session.hint(f"  {purpose}", name, item["id"], *rest, "--resume")
+        yield session.hint(f"  {purpose}", name, item["id"], *rest, *resume)
     if item["kind"] == "halt":
         yield session.hint("  To stop it", "cancel", item["run"])
 

@@ -10,9 +10,12 @@ import sys
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
+from handoffs.bridge.home import HOST_CONTINUES, RUN, Home
 from handoffs.cli.screen import Line, Screen, standard_screens
 from handoffs.core.errors import UsageError
+from handoffs.core.inbox import InboxItem
 from handoffs.ledger.location import locate, shown
+from handoffs.runtime.inbox import SPACE as INBOX
 from handoffs.runtime.runtime import Runtime
 
 COMPLETED, NOT_COMPLETED, WRONG_USE, WAITING = range(4)
@@ -24,7 +27,7 @@ class Session:
     def __init__(self, ledger: str | None = None, json: bool = False) -> None:
         self.json = json
         self.out, self.err = standard_screens()
-        self._named = ledger
+        self._named, self._is_chosen = ledger, bool(ledger or os.environ.get("HANDOFFS_LEDGER"))
         self._ledger_option = ["--ledger", shown(ledger)] if ledger else []
 
     def locate(self) -> str:
@@ -40,9 +43,31 @@ class Session:
         place = self.locate()
         return "://" in place or (os.path.exists(place) and os.path.getsize(place) > 0)
 
+    async def bridge_inbox(self) -> list[InboxItem]:
+        """The MCP bridge belongs to no project, so its items are at hand in all of them."""
+        place = Home().ledger
+        if self._is_chosen or not place.exists() or str(place) == self.locate():
+            return []
+        async with Runtime(place) as runtime:
+            return await runtime.inbox()
+
+    async def _turn_to_holder_of(self, id: str) -> None:
+        if not self._is_chosen and (place := Home().ledger).exists():
+            async with Runtime(place) as runtime:
+                store = runtime.host.ledger.store
+                if await store.run(id.partition("/")[0]) or await store.cell(INBOX, id):
+                    self._named = str(place)
+
     @contextlib.asynccontextmanager
-    async def open(self, *, create: bool = False, **settings: Any) -> AsyncIterator[Runtime]:
-        """The ledger. A runtime takes no lease until it is asked to drive a run."""
+    async def open(
+        self, about: str = "", *, create: bool = False, **settings: Any
+    ) -> AsyncIterator[Runtime]:
+        """The ledger; or the bridge's, if none was named and it has the run or item `about`.
+
+        A runtime takes no lease until it is asked to drive a run.
+        """
+        if about:
+            await self._turn_to_holder_of(about)
         if not create and not self.has_ledger:
             raise UsageError(self.no_ledger)
         async with Runtime(self.locate(), **settings) as runtime:
@@ -76,6 +101,8 @@ class Session:
         return shlex.join(["handoffs", name, *([id] if id else []), *rest, *self._ledger_option])
 
     def hint(self, purpose: str, name: str, id: str | None = None, *rest: str) -> Line:
+        if name == "resume" and RUN.fullmatch(id or ""):
+            return Line(HOST_CONTINUES)
         return Line(f"{purpose}: ", (self.command(name, id, *rest), "cyan"))
 
     def complain(self, message: str) -> None:

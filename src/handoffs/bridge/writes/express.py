@@ -10,7 +10,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from handoffs.bridge.writes.target import WHERE
 from handoffs.core.effects import Effect, Event
 from handoffs.core.outcomes import Reason
 from handoffs.core.payloads import preview
@@ -27,7 +26,7 @@ from handoffs.runtime.targets import Call
 class Express:
     def __init__(self, host: Host, run: str, effect_id: str, name: str, call: Call) -> None:
         self._host, owner, now = host, host.owner, host.clock.now()
-        self._start = Start("", "effect", name, now, 0, call.payload, where=WHERE)
+        self._start = Start("", "effect", name, now, 0, call.payload)
         self._row = RunRow(run, name, "running", 1, 1, owner.id, now, now)
         effect = Effect(
             id=effect_id,

@@ -7,13 +7,14 @@ import itertools
 import os
 import time
 
-from msgspec import Raw
+from msgspec import DecodeError, Raw
 
 from handoffs.bridge.catalog import Tool
+from handoffs.bridge.home import RUN
 from handoffs.bridge.requests import KEY, Refused, Request
 from handoffs.bridge.uplinks import Uplink
 from handoffs.bridge.writes.flight import Flight
-from handoffs.bridge.writes.target import WHERE, Slot, tool_effect
+from handoffs.bridge.writes.target import Slot, tool_effect
 from handoffs.bridge.writes.write import Write
 from handoffs.core.errors import LedgerError
 from handoffs.core.payloads import Payload, canonical, decode, digest, encode
@@ -31,7 +32,6 @@ from handoffs.runtime.runtime import Runtime
 from handoffs.runtime.targets import Call
 
 CLAIMS = "call"
-_PREFIX = "mcp-"
 
 
 class Writes:
@@ -48,8 +48,10 @@ class Writes:
 
     def serve(self, request: Request, uplink: Uplink, connection: Connection, tool: Tool) -> None:
         """Raises `Refused` or `UsageError`."""
-        given = bytes(request.params.arguments).decode(errors="replace") or "null"
-        arguments = decode(connection.masked(given))
+        try:
+            arguments = decode(connection.masked(str(request.params.arguments, "utf-8") or "null"))
+        except (ValueError, DecodeError) as error:
+            raise Refused(wire.INVALID_PARAMS, f"The arguments are wrong: {error}.", 200) from None
         if not isinstance(arguments, dict | None):
             raise Refused(wire.INVALID_PARAMS, "Give `arguments` as an object.", 200)
         name = f"{uplink.name}/{tool.name}"
@@ -65,7 +67,7 @@ class Writes:
     def new_ids(self, client: str) -> tuple[str, str]:
         """For a run and its effect. They grow with time, so that indexes grow at one end."""
         id = f"{time.time_ns() // 10**6:011x}{next(self._numbers) & 0xFFFFF:05x}{self._salt}"
-        return f"{_PREFIX}{client}-{id}", id
+        return f"mcp-{client}-{id}", id
 
     @staticmethod
     def client_of(run: str) -> str:
@@ -114,14 +116,14 @@ class Writes:
         host = self.host
         if self.runs:
             await host.owner.hold()
-        rows = [row for row in await host.ledger.store.runs(ACTIVE) if row.id.startswith(_PREFIX)]
+        rows = [row for row in await host.ledger.store.runs(ACTIVE) if RUN.fullmatch(row.id)]
         passed_over, self._passed_over = self._passed_over, {}
         for row in await host.orphans([row for row in rows if row.id not in self.runs]):
             if passed_over.get(row.id) != row.version:
                 history = await History(row.id).catch_up(host.ledger)
                 start, items = history.root.start, history.items.values()
                 is_approved = any(each.state == "approved" for each in items)
-                if start.where == WHERE and start.input and not is_approved:
+                if start.input and not is_approved:
                     call = Call(row.flow, start.input.plain(), self._secrets)
                     if row.id not in self.runs:
                         await host.adopt(row, Entry(tool_effect(row.flow), host.secrets(), call))

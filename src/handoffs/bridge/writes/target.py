@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Protocol
 
+from handoffs.bridge.home import HOST_CONTINUES
 from handoffs.core.outcomes import Stop
 from handoffs.core.payloads import canonical, decode
 from handoffs.runtime.durable import IN_EFFECT
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
     from handoffs.runtime.runs import Run
     from handoffs.runtime.steps import Step
     from handoffs.runtime.targets import Call
-
-WHERE = "bridge"  # in place of a flow's file: only a host's next call can continue such a run
 
 
 class Slot(Ticket):
@@ -49,7 +48,7 @@ class ToolEffect(EffectTarget[Any]):
 
     @property
     def where(self) -> str:
-        return WHERE
+        return ""
 
     async def key_for(self, step: Step) -> str | None:
         key = self.sender and self.sender.key
@@ -58,7 +57,7 @@ class ToolEffect(EffectTarget[Any]):
     async def needs_approval(self, call: Call) -> bool:
         """This comes before each send, which is the place to refuse one that nobody asked for."""
         if not (self.sender and self.sender.is_wanted()):
-            message = f"{self.name} was not applied. The host's next identical call sends it."
+            message = f"{self.name} was not applied. {HOST_CONTINUES}"
             raise Stop("failed", "undelivered", message)
         return bool(self.sender.tool.policy.get("approval"))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -19,6 +20,8 @@ from handoffs.runtime.host import Entry
 
 if TYPE_CHECKING:
     from handoffs.bridge.writes.register import Writes
+
+_RAISED = re.compile(r"\AIt raised \w+: ")  # so that an exit code comes first
 
 
 class Heard(msgspec.Struct, gc=False):
@@ -76,7 +79,7 @@ async def of_run(writes: Writes, run: str, entry: Entry, tool: Tool, heard: Hear
     delivery = await book.load(ledger, outcome.effects[0].id) if outcome.effects else None
     if delivery and delivery.effect.lowers:
         is_ours = writes.client_of(delivery.effect.run) == writes.client_of(run)
-        cause = heard.error or (is_ours and delivery.problem.removeprefix("It raised "))
+        cause = heard.error or (is_ours and _RAISED.sub("", delivery.problem))
         next_step = words.to_resolve(delivery.effect, writes.option)
         return Answer(words.potentially_executed(cause, next_step), is_final=False)
     if delivery and delivery.effect.state in APPLIED:

@@ -10,10 +10,11 @@ import asyncio
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
+from msgspec.structs import asdict, replace
 
 from handoffs.bridge import words
 from handoffs.bridge.catalog import Tool
-from handoffs.bridge.requests import Refused, Request
+from handoffs.bridge.requests import Meta, Refused, Request
 from handoffs.bridge.uplinks import Uplink
 from handoffs.bridge.writes import telling
 from handoffs.bridge.writes.express import Express
@@ -27,6 +28,7 @@ from handoffs.mcp import wire
 from handoffs.mcp.errors import ToolError
 from handoffs.mcp.policy import ReadBack
 from handoffs.mcp.replies import fault_in, result_of
+from handoffs.runtime import tracing
 from handoffs.runtime.faults import describe
 from handoffs.runtime.host import Entry
 from handoffs.runtime.targets import Call
@@ -40,6 +42,7 @@ PATIENCE_S = 5.0  # how long a caller is kept waiting for a read-back
 class Write:
     tool: Tool
     _heard: Heard
+    _meta: Meta
     run = ""
     _uplink: Uplink
     _flight: Flight | None = None
@@ -68,7 +71,7 @@ class Write:
             self._lose_patience_soon()
         else:
             self._uplink, self.tool, self._is_asked = uplink, tool, True
-            self._flight, self._heard = None, Heard()
+            self._flight, self._heard, self._meta = None, Heard(), request.meta
             self._task = uplink.spawn(self._carry())
 
     def left(self, request: Request) -> None:
@@ -104,7 +107,7 @@ class Write:
         try:
             self.run, effect_id = writes.new_ids(self._client)
             writes.runs.add(self.run)
-            if self.tool.is_plain and self.key is None:
+            if self.tool.is_plain and self.key is None and not tracing.is_on():
                 answer = await self._by_express(effect_id)
             answer = answer or await self._by_runtime()
         except HandoffsError as error:  # the claim stays, so a repeat finds out what became of it
@@ -149,7 +152,8 @@ class Write:
             self.run = run
         self._lose_patience_soon()
         entry = Entry(tool_effect(self._name, self), writes.host.secrets(), self._call)
-        return await telling.of_run(writes, run, entry, self.tool, self._heard)
+        with tracing.joining(asdict(self._meta)):
+            return await telling.of_run(writes, run, entry, self.tool, self._heard)
 
     def _lose_patience_soon(self) -> None:
         if self.tool.policy.get("read_back") and not self._patience:
@@ -201,10 +205,13 @@ class Write:
         if not self._waiting:
             raise NotApplied("Its client left before it was sent")
         request = self._waiting[-1]
+        message = request.message
+        if carried := tracing.carrier():
+            message = replace(message, params=wire.with_meta(message.params, carried))
         flight = Flight(uplink, self._waiting, self.tool.timeout_s)
         try:
             request.refuse_our_state()
-            flight.send(connection, request, request.message)
+            flight.send(connection, request, message)
         except (UsageError, Refused) as error:
             raise NotApplied(str(error)) from None
         self._flight = flight
