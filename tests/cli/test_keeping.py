@@ -24,8 +24,7 @@ async def greet():
 def test_every_command_says_that_a_run_was_pruned(cli):
     cli.write(FLOW)
     cli("run", "flows.py", "--id", "r")
-    assert cli.json("prune", "--older-than", "0s", "--dry-run")["pruned"] == 1
-    assert cli("prune", "--older-than", "0s", "--shrink").out.startswith("Pruned 1 run that")
+    assert cli.json("prune", "--older-than", "0s")["pruned"] == 1
     (row,) = cli.json("runs", "--status", "pruned")
     assert (row["status"], row["note"]) == ("pruned", "It was completed.")
     for words in ("show r", "why r/root", "resume r", "run flows.py --id r"):
@@ -56,6 +55,19 @@ async def test_a_large_ledger_is_rewritten_only_on_request(capsys, monkeypatch, 
     assert (out.startswith("Pruned 1 run"), "Fragments" in out) == (True, not shrink)
 
 
+async def test_a_dry_run_only_counts(capsys):
+    await hf.run(greet, id="r")
+    await keeping.prune(older_than="0s", dry_run=True)
+    assert capsys.readouterr().out.startswith("Would prune 1 run")
+    assert (await hf.run(greet, id="r")).value == "hello"
+
+
+async def test_a_backup_needs_its_folder(tmp_path):
+    await hf.run(greet)
+    with pytest.raises(hf.LedgerError, match="cannot be written"):
+        await keeping.backup(tmp_path / "no" / "backup.db")
+
+
 async def test_a_missing_ledger_is_neither_backed_up_nor_copied(tmp_path):
     for command in (keeping.backup(tmp_path / "a.db"), keeping.copy(str(tmp_path / "a.db"))):
         with pytest.raises(hf.UsageError, match="There is no ledger"):
@@ -69,6 +81,5 @@ def test_a_ledger_goes_to_postgres_and_comes_back_as_a_backup(cli, postgres, pos
     assert done.out.startswith("Copied and verified 1 run.")
     assert postgres.password not in done.out + done.err
     assert "has moved to" in cli.refused("inbox")
-    assert "cannot be written" in cli.refused("backup", "no/folder.db", "--ledger", postgres_url)
     assert cli.json("backup", "backup.db", "--ledger", postgres_url)["rows"]["runs"] == 1
     assert hf.run_sync(greet, id="r", ledger=cli.folder / "backup.db").value == "hello"

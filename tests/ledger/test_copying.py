@@ -218,7 +218,11 @@ async def die():
     raise InterruptedError
 
 
-@pytest.mark.parametrize("changes", range(5))
+@pytest.mark.parametrize(
+    ("target", "changes"),
+    [*(("sqlite", n) for n in range(5)), ("postgres", 3)],
+    indirect=["target"],
+)
 async def test_a_move_that_dies_at_any_point_is_finished_by_the_next(ledger, target, changes):
     await hf.run(echo, "a", id="a")
     with pytest.raises(InterruptedError):
