@@ -8,6 +8,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from handoffs.bridge.home import RUN
 from handoffs.cli.options import DECIDING, Deciding
 from handoffs.cli.screen import Line
 from handoffs.cli.session import COMPLETED
@@ -138,8 +139,7 @@ def _decide(
     if not options.resume or RUN.fullmatch(run):
         session.report(view, lambda: [recorded, session.hint("To continue", "resume", run)])
         return COMPLETED
-    from handoffs.bridge.home import RUN
-from handoffs.cli import driving
+    from handoffs.cli import driving
 
     session.err.show([recorded])
     return driving.drive(session, run, *driving.prepare(session, run))
