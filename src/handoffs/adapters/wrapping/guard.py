@@ -99,7 +99,7 @@ class Guard:
         if (branch := BRANCH.get()) and branch.step is self.step:
             self.offered.update(names)
         for name in hosted:
-            if self.step.run.stand_in:
+            if self.step.run.stand_in and not self.step.run.away:  # and so not for a queue
                 self.stop(UsageError(f"an evaluation cannot hold back the tool {name}. Remove it"))
             self.note(f"The provider runs the tool {name}, so its calls are not seen or guarded.")
 
