@@ -1,9 +1,10 @@
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
 
-from tests.services.postgres import HOW_TO_INSTALL, Postgres, find_programs
+from tests.services.postgres import HOW_TO_INSTALL, NO_ROWS, NO_TABLES, Postgres, find_programs
 from tests.support import Programs
 
 # Every test below these runs once on each store. Any other can ask for one, or both, with
@@ -21,12 +22,13 @@ def pytest_generate_tests(metafunc):
 def ledger(request, tmp_path, monkeypatch):
     """Each test has a ledger of its own, which its subprocesses share."""
     if getattr(request, "param", "sqlite") == "postgres":
-        place = request.getfixturevalue("postgres_url")
+        fresh = request.getfixturevalue("postgres").borrowed(NO_ROWS)
     else:
-        place = tmp_path / "ledger" / "ledger.db"
-    monkeypatch.setenv("HANDOFFS_LEDGER", str(place))
-    monkeypatch.setenv("HANDOFFS_HOME", str(tmp_path / "home"))
-    return place
+        fresh = contextlib.nullcontext(tmp_path / "ledger" / "ledger.db")
+    with fresh as place:
+        monkeypatch.setenv("HANDOFFS_LEDGER", str(place))
+        monkeypatch.setenv("HANDOFFS_HOME", str(tmp_path / "home"))
+        yield place
 
 
 @pytest.fixture(scope="session")
@@ -41,9 +43,9 @@ def postgres():
 
 @pytest.fixture
 def postgres_url(postgres):
-    """An empty database."""
-    yield (url := postgres.database())
-    postgres.recycle(url)
+    """A database with no tables, in which a test may change anything."""
+    with postgres.borrowed(NO_TABLES) as url:
+        yield url
 
 
 @pytest.fixture

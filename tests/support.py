@@ -123,8 +123,10 @@ def refusing(ledger, text):
             BEGIN SELECT RAISE(ABORT, 'the disk is full'); END"""
         drop = "DROP TRIGGER fault"
     query(ledger, add)
-    yield
-    query(ledger, drop)
+    try:
+        yield
+    finally:
+        query(ledger, drop)
 
 
 def records(ledger, kind):

@@ -1,6 +1,7 @@
 """A PostgreSQL server of one's own, on loopback, in a scratch folder."""
 
 import asyncio
+import contextlib
 import itertools
 import os
 import secrets
@@ -16,6 +17,11 @@ from pathlib import Path
 import asyncpg
 
 HOW_TO_INSTALL = "PostgreSQL's server is not installed. On Debian: apt-get install postgresql"
+NO_TABLES = "DROP SCHEMA IF EXISTS handoffs CASCADE"
+NO_ROWS = """DO $$ BEGIN IF to_regclass('settings') IS NOT NULL THEN
+    DELETE FROM runs; DELETE FROM records; DELETE FROM cells; DELETE FROM blobs; DELETE FROM uses;
+    UPDATE settings SET key = sha256(key), seal = '';
+END IF; END $$"""
 _START_S = 60
 
 
@@ -58,7 +64,7 @@ class Postgres:
         self.folder = Path(tempfile.mkdtemp(prefix="handoffs-postgres-", dir=parent))
         self.data = self.folder / "data"
         self.process = None
-        self._spare = []
+        self._spare = {}
         self._names = (f"ledger_{number}" for number in itertools.count())
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
@@ -81,24 +87,23 @@ class Postgres:
 
     def database(self):
         """The URL of a new, empty database."""
-        if self._spare:
-            return self.url(self._spare.pop())
         execute(self.url(), f"CREATE DATABASE {(name := next(self._names))}")
         return self.url(name)
 
-    def recycle(self, url):
-        """Empty a database for the next test, which is far quicker than creating one.
-
-        Its new name keeps out whatever the last test left running.
-        """
+    @contextlib.contextmanager
+    def borrowed(self, emptying):
+        """A database for one test. Running `emptying` on a used one is far quicker than creating
+        another, and its new name keeps out whatever the last test left running."""
+        spare = self._spare.setdefault(emptying, [])
+        yield (url := spare.pop() if spare else self.database())
         old, new = url.rpartition("/")[2], next(self._names)
         execute(
             self.url(),
             f"""SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{old}';
             ALTER DATABASE {old} RENAME TO {new}; ALTER DATABASE {new} RESET ALL""",
         )
-        execute(self.url(new), "DROP SCHEMA IF EXISTS handoffs CASCADE")
-        self._spare.append(new)
+        execute(self.url(new), emptying)
+        spare.append(self.url(new))
 
     def start(self):
         """Returns once it takes connections. The port stays the same across restarts."""

@@ -19,8 +19,8 @@ class News:
     """NOTIFY holds a lock on the whole server until its commit is on disk. So it is never part of
     a write: it follows in a transaction that needs no disk, and one serves many writes."""
 
-    def __init__(self, link: Link) -> None:
-        self._link, self._sender = link, os.urandom(6).hex()
+    def __init__(self, link: Link, committing: asyncio.Lock) -> None:
+        self._link, self._committing, self._sender = link, committing, os.urandom(6).hex()
         self._mark, self._marked = 0, asyncio.Event()
         self._is_owed = False
         self._listening = asyncio.Event()
@@ -54,7 +54,8 @@ class News:
 
     async def _notify(self) -> None:
         with contextlib.suppress(LedgerError):
-            await self._link.read("SELECT pg_notify($1, $2)", _CHANNEL, self._sender)
+            async with self._committing:  # between two commits, it needs no second connection
+                await self._link.read("SELECT pg_notify($1, $2)", _CHANNEL, self._sender)
 
     async def _keep_telling(self) -> None:
         while self._is_owed:

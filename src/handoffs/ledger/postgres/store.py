@@ -37,7 +37,6 @@ class PostgresStore:
     def __init__(self, url: str) -> None:
         self._link = link = Link(url, self._admit)
         self.location = link.location
-        self._news = News(link)
         self._runs = Lookups(link, f"SELECT id, {_RUN} FROM handoffs.runs WHERE id = ANY($1)")
         self._cells = Lookups(
             link,
@@ -47,6 +46,7 @@ class PostgresStore:
         self._writer = secrets.randbits(63)
         self._last_sent = self._last_landed = 0
         self._committing = asyncio.Lock()
+        self._news = News(link, self._committing)
 
     @classmethod
     async def open(cls, url: str) -> Self:
