@@ -17,28 +17,25 @@ def test_a_newcomer_scores_the_example_and_tries_its_faulty_analyst(cli):
     assert "better in 0 cases and worse in 3. That could be chance (p = 0.25)." in said
 
 
-def test_another_model_and_prompt_get_the_recorded_readings(cli, monkeypatch):
-    """The models are scripted, behind a server on loopback."""
+def test_another_model_and_prompt_are_tried_and_their_write_is_shown(cli, monkeypatch):
+    """The model is scripted, behind a server on loopback."""
     cli.write("""
         @hf.effect
         def pay(cents: int) -> None:
             note(cents)
 
         clerk = hf.Agent("clerk", model="openai-chat:old", instructions="Pay.", tools=[pay])
-
-        @hf.flow
-        async def flows():
-            await hf.handoff(clerk, "One coffee.")
     """)
     (cli.folder / "prompt.txt").write_text("Be generous.")
+    case = {"format": 1, "id": "a", "worker": "clerk", "started_at": "2026-05-01T09:00:00Z"}
+    case |= {"inputs": {"prompt": "One coffee."}, "outcome": {"status": "completed"}}
+    case["calls"] = [{"kind": "write", "name": "pay", "arguments": {"cents": 5}}]
+    (cli.folder / "cases.jsonl").write_text(json.dumps(case))
     provider = Provider()
     monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    provider.script(call("pay", cents=5), "Paid.", model="old")
     provider.script(call("pay", cents=50), "Paid.", model="new")
     try:
-        cli("run", "flows.py")
-        cli("eval", "export", "clerk", "cases.jsonl")
         options = "--model", "openai-chat:new", "--instructions", "prompt.txt", "--json"
         view = json.loads(cli("eval", "compare", "cases.jsonl", "flows.py", *options).out)
     finally:
@@ -46,4 +43,4 @@ def test_another_model_and_prompt_get_the_recorded_readings(cli, monkeypatch):
     assert provider.requests[-1]["messages"][0]["content"] == "Be generous."
     [departure] = view["cases"][0]["candidate"]["departures"]
     assert (departure["arguments"], departure["recorded"]) == ({"cents": 50}, {"cents": 5})
-    assert cli.notes() == ["5"]
+    assert cli.notes() == []

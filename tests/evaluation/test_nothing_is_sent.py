@@ -71,6 +71,14 @@ async def test_nor_does_one_below_an_agent_a_flow_and_a_fan_out(cases):
     assert shop.touched == []
 
 
+async def test_nor_does_one_that_belongs_on_a_queue(cases):
+    await hf.run((shop := Shop()).clerk, "a")
+    await cases.export(shop.clerk)
+    queued = Shop(queue="payments")
+    assert (await cases.trial(hf.options(queued.clerk, queue="clerks")))["passed"]
+    assert queued.touched == []
+
+
 async def test_nor_does_a_compensation(cases):
     shop = Shop()
 
@@ -230,6 +238,6 @@ async def test_a_model_is_never_offered_a_tool_that_its_provider_would_run(cases
     kit = OpenAIAgents(provider.url)
     provider.script("Hello.")
     await hf.run(kit.worker(), "Hi.")
-    trial = await cases.again(kit.worker(WebSearchTool()))
-    assert "cannot hold back the tool web_search" in trial["message"]
+    with pytest.raises(hf.UsageError, match="cannot hold back the tool web_search"):
+        await cases.again(kit.worker(WebSearchTool()))
     assert len(provider.requests) == 1

@@ -1,4 +1,5 @@
 import asyncio
+import random
 from datetime import UTC, date, datetime, timedelta
 from typing import Annotated
 
@@ -240,3 +241,37 @@ async def test_a_task_that_came_from_the_cache_has_the_readings_behind_it(cases)
     await hf.run(twice)
     await cases.export(reader)
     assert ((await cases.compare(reader))["candidate"]["passed"], shop.touched) == (2, ["owed"])
+
+
+async def test_any_program_passes_on_its_own_recording_and_never_with_a_write_less(cases):
+    shop, chance = Shop(max_age=600), random.Random(1)
+
+    def following(skips_a_write):
+        async def branch(order, moves):
+            seen = []
+            for cents in moves:
+                seen.append(await (shop.pay(order, cents) if cents else shop.owed(order)))
+            return seen
+
+        async def clerk(plan: dict[str, list[int]]) -> list:
+            last = [await shop.pay("last", 1)] if not skips_a_write else []
+            return last + await asyncio.gather(*(branch(*each) for each in plan.items()))
+
+        return shop.worker(clerk)
+
+    @hf.flow
+    async def many(plans: list[dict[str, list[int]]]):
+        await hf.fan_out(following(False), plans)
+
+    def plan(number):
+        orders = [f"{number}{letter}" for letter in "abc"[: chance.randint(1, 3)]]
+        return {order: chance.choices([0, 0, 0, 1, 2], k=chance.randint(1, 6)) for order in orders}
+
+    await hf.run(many, list(map(plan, range(25))))
+    await cases.export(shop.clerk)
+    shop.touched.clear()
+    assert [it["change"] for it in (await cases.compare(following(False)))["cases"]] == [
+        "same"
+    ] * 25
+    assert (await cases.compare(following(True)))["candidate"]["passed"] == 0
+    assert shop.touched == []

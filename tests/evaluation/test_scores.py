@@ -86,11 +86,11 @@ async def test_work_beside_a_wait_counts_and_time_as_a_failed_run_does_not(ledge
     @hf.source
     async def slow() -> None:
         await until(lambda: records(ledger, "opened")[1:])  # the sleep has begun
-        clock.jump(10)
+        clock.jump(200)
 
     @hf.worker(tools=[slow])
     async def both() -> None:
-        await asyncio.gather(hf.sleep(4), slow())
+        await asyncio.gather(hf.sleep(100), slow())
         if errors:
             raise errors.pop()
 
@@ -98,7 +98,7 @@ async def test_work_beside_a_wait_counts_and_time_as_a_failed_run_does_not(ledge
     clock.jump(3600)
     assert (await hf.run(both, id="run", clock=clock)).status == "completed"
     [score] = (await scored())["workers"]
-    assert score["median_seconds"] == pytest.approx(10, rel=0.005)
+    assert score["median_seconds"] == pytest.approx(200, rel=0.005)
 
 
 async def test_filters_choose_tasks_across_pages_of_runs(monkeypatch):

@@ -162,6 +162,7 @@ async def test_a_candidate_that_does_not_fit_is_refused_at_once():
         ("does not return", counts, 0.1),
         ("is a flow", sides, 0.1),
         ("already split", hf.split(old, new, share=0), 0.1),
+        ("on a queue", hf.options(new, queue="gpu"), 0.1),
         ("one `budget`", hf.options(new, budget=hf.Budget(usd=1)), 0.1),
     ]:
         with pytest.raises(hf.UsageError, match=message):

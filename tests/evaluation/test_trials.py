@@ -1,7 +1,5 @@
 """The models are scripted."""
 
-import asyncio
-
 import pytest
 
 import handoffs as hf
@@ -55,20 +53,18 @@ async def test_a_baseline_that_is_run_again_replaces_the_recording(twelve):
 
 
 async def test_no_more_cases_run_at_once_than_was_asked(twelve):
-    inside, most = set(), []
+    inside, crowds = set(), []
 
     @hf.worker
     async def slow(prompt: str) -> str:
         inside.add(prompt)
-        await until(lambda: len(most) >= 3 or len(inside) == 3)
-        await asyncio.sleep(0.01)
-        most.append(len(inside))
-        most.extend([0, 0])
+        crowds.append(len(inside))
+        await until(lambda: len(crowds) >= 3)
         inside.remove(prompt)
         return "please"
 
     await twelve.compare(slow, at_once=3)
-    assert max(most) == 3
+    assert max(crowds) == 3
 
 
 async def test_one_limit_holds_all_cases_and_those_it_stops_are_not_failures(twelve):
@@ -85,6 +81,12 @@ async def test_a_limit_in_money_refuses_a_model_with_no_price(twelve):
     with pytest.raises(hf.UsageError, match="no known price, so --usd cannot hold it"):
         await twelve.compare(free := writer("please"), purse=Purse(usd=1))
     assert free.model.requests == []
+
+
+async def test_a_missing_key_is_an_error_and_no_verdict(twelve, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with pytest.raises(hf.UsageError, match="OPENAI_API_KEY"):
+        await twelve.compare(hf.Agent("writer", model="openai:gpt-5"))
 
 
 async def test_a_case_that_does_not_fit_is_refused_before_any_is_run(twelve):

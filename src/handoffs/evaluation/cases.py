@@ -100,7 +100,7 @@ class Case(_Part, kw_only=True):
 
 
 class _Versioned(msgspec.Struct):
-    format: Any = FORMAT
+    format: int = FORMAT
 
 
 def read_cases(path: str) -> dict[str, Case]:
@@ -135,7 +135,7 @@ def _decoded(line: bytes, place: str) -> Case | None:
         elif not (text := line.decode("utf-8-sig").strip()):
             return None
         elif (format := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
-            problem = f"its format is {format!r:.20}, and this handoffs reads {FORMAT}. Upgrade it."
+            problem = f"its format is {format}, and this handoffs reads {FORMAT}. Upgrade it."
         else:
             return _checked(msgspec.json.decode(text, type=Case))
     except UnicodeDecodeError:
@@ -143,7 +143,7 @@ def _decoded(line: bytes, place: str) -> Case | None:
     except Unrecordable as error:
         problem = f"a value cannot be used: {error}"
     except msgspec.ValidationError as error:
-        problem = f"{error}. Correct it, with one case on each line."
+        problem = f"{error}. Correct it: each line is one case."
     except (msgspec.DecodeError, RecursionError) as error:
         problem = (
             f"it is not one JSON object ({error}). Keep each case on one line, as `jq -c` does."

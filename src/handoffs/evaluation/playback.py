@@ -17,7 +17,7 @@ import msgspec
 
 from handoffs.adapters.outside import OutsideEffect
 from handoffs.core.effects import Effect
-from handoffs.core.errors import Unrecordable
+from handoffs.core.errors import Unrecordable, UsageError
 from handoffs.core.facts import Evidence
 from handoffs.core.outcomes import Cause, cause
 from handoffs.core.packing import Packed
@@ -72,13 +72,14 @@ class Playback:
     def __init__(self, case: Case, root: Step) -> None:
         self._root, self._writes = root, 0
         self._last_write: _Entry | None = None
-        self._entries: defaultdict[tuple[str, bytes], list[_Entry]] = defaultdict(list)
+        self._entries: defaultdict[tuple[str, str, bytes], list[_Entry]] = defaultdict(list)
         writes = 0
         for call in case.calls:
-            self._entries[call.name, same_form(call.arguments)].append(_Entry(call, writes))
+            key = call.kind, call.name, same_form(call.arguments)
+            self._entries[key].append(_Entry(call, writes))
             writes += call.kind == "write"
         self.departures: list[Departure] = []
-        self.misfit = ""  # a recorded value that is not of its tool's type
+        self.misfit: UsageError | None = None  # a recorded value that is not of its tool's type
         self.doubts: dict[str, Cause] = {}  # the writes that were last said to be unknown
         root.run.clock = self._clock = _RecordedTime(case.started_at)
         root.run.stand_in = self.stand_in
@@ -88,7 +89,7 @@ class Playback:
         if target.kind == "sleep":
             return Note(target.name, self._sleep)
         if (target.kind, target.name) == ("note", "now"):
-            entry = _first_unused(self._entries_of(step))
+            entry = _first_unused(self._entries_of("now", step))
             return Note("now", functools.partial(self._serve, entry)) if entry else target
         if target.kind in _STAYS_INSIDE and not target.is_write:
             return target
@@ -98,28 +99,25 @@ class Playback:
         """Each recorded write that took effect and was not made. A repeat that got an earlier
         write's result need not be made again."""
         missing = []
-        for entries in self._entries.values():
-            made = [
-                it for it in entries if (it.call.kind, it.call.status) == ("write", "completed")
-            ]
+        for (kind, name, _), entries in self._entries.items():
+            made = [it for it in entries if kind == "write" and it.call.status == "completed"]
             needed = [it for it in made if not it.call.reused] or made[:1]
-            unmade = needed[sum(bool(it.uses) for it in made) :]
-            missing += [
-                Departure("missing_write", it.call.name, it.call.arguments) for it in unmade
-            ]
+            for entry in needed[sum(bool(it.uses) for it in made) :]:
+                missing.append(Departure("missing_write", name, entry.call.arguments))
         return missing
 
     async def _sleep(self, step: Step) -> None:
         self._clock.behind_s -= step.call.plain["seconds"]
 
     async def _answer(self, step: Step) -> Verdict:
-        target, entries = step.target, self._entries_of(step)
+        target = step.target
         kind: Kind
         if target.kind == "question":
-            kind, entry = "unrecorded_question", _first_unused(entries)
+            kind, entry = "unrecorded_question", _first_unused(self._entries_of("question", step))
         elif target.kind == "source" or getattr(target, "read_only", False):
-            kind, entry = "unrecorded_read", self._reading(entries)
+            kind, entry = "unrecorded_read", self._reading(self._entries_of("read", step))
         else:
+            entries = self._entries_of("write", step)
             kind, entry = "other_write", _first_unused(entries) or self._repeat(step, entries)
             self._writes, self._last_write = self._writes + 1, entry
         if entry:
@@ -135,16 +133,16 @@ class Playback:
         self._root.close([cause("failed", "not_recorded", "It left the recording.")])
         return Verdict()
 
-    def _entries_of(self, step: Step) -> list[_Entry]:
-        return self._entries.get((step.target.name, same_form(_arguments(step))), [])
+    def _entries_of(self, kind: str, step: Step) -> list[_Entry]:
+        return self._entries.get((kind, step.target.name, same_form(_arguments(step))), [])
 
     def _reading(self, entries: list[_Entry]) -> _Entry | None:
-        """The next one that followed as many writes, or else the next one. When all are used, the
-        last is repeated, unless a write may have changed it."""
+        """One that followed as many writes if there is any, or else the next. A used one is
+        repeated only if no write may have changed it."""
         alike = [it for it in entries if it.writes_before == self._writes]
         unchanged = [it for it in entries if it.uses and it.writes_at_use == self._writes]
-        usable = [it for it in unchanged if it.uses <= MAX_REPEATS][-1:]
-        order = [_first_unused(alike), *usable * bool(alike), _first_unused(entries), *usable]
+        again = unchanged[-1] if unchanged and unchanged[-1].uses <= MAX_REPEATS else None
+        order = _first_unused(alike), again if alike else None, _first_unused(entries), again
         return next((it for it in order if it and not self._has_aged(it.call)), None)
 
     def _has_aged(self, call: RecordedCall) -> bool:
@@ -168,10 +166,9 @@ class Playback:
         verdict = Verdict()
         if call.status in ("completed", "partial"):
             try:
-                reader = step.target.output.reader
-                accept(step, rebuilt(call.value, call.types, reader, lambda _: Evidence()), verdict)
-            except (Unrecordable, ValueError, LookupError) as error:
-                self.misfit = f"the value of {call.name} does not fit its type ({explain(error)})"
+                accept(step, value_for(step.target, call), verdict)
+            except UsageError as error:
+                self.misfit = error
                 return await self._end_case()
         elif call.reading:
             verdict.payload = Packed(call.value, step.run.secrets).payload
@@ -191,6 +188,19 @@ class Playback:
         step.handed = Evidence([step.handed, *call.rechecked])
         step.inferred, step.backed = call.inference, True
         return verdict
+
+
+def value_for(target: Target[Any], call: RecordedCall) -> Any:
+    """The recorded value as this target would have returned it."""
+    output = target.output
+    try:
+        value = rebuilt(call.value, call.types, output.reader, lambda _: Evidence())
+        return output.validate(value) if output.validate else value
+    except (Unrecordable, ValueError) as error:
+        raise UsageError(
+            f"the value of {call.name} does not fit its type ({explain(error).rstrip('.')}). "
+            "Correct it, or export it again."
+        ) from None
 
 
 def _arguments(step: Step) -> Any:

@@ -41,6 +41,8 @@ def split(worker: Any, candidate: Any, /, *, share: float) -> Target[Any]:
         if each.kind != "worker" or each.variant:
             what = "already split" if each.variant else f"a {each.kind}"
             raise UsageError(f"{each.name} is {what}. Give hf.split two plain workers.")
+        if each.queue:
+            raise UsageError(f"{each.name} is on a queue, whose runners cannot split its tasks.")
     if candidate.output.annotation != baseline.output.annotation:
         raise UsageError(
             f"{candidate.name} does not return what {baseline.name} does. Give both one type."
@@ -138,4 +140,5 @@ class _Router:
             budget=worker.budget,
             optional=worker.optional,
             task=worker.task,
+            queue=worker.queue,
         )

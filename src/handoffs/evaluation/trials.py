@@ -21,7 +21,7 @@ from handoffs.core.payloads import Payload, adapter_for, encode, explain
 from handoffs.core.secrets import Secrets
 from handoffs.core.unpacking import Reader
 from handoffs.evaluation.cases import Case, Ending, Result
-from handoffs.evaluation.playback import Departure, Playback
+from handoffs.evaluation.playback import Departure, Playback, value_for
 from handoffs.evaluation.tasks import Timeline, tasks_in
 from handoffs.evaluation.values import in_run, masked, rebuilt
 from handoffs.ledger.records import ROOT, StepKind, Stored
@@ -35,7 +35,6 @@ from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import Call, CheckFunction, Target
 
 DEFAULT_USD = 10.0
-DEFAULT_AT_ONCE = 4
 
 
 class Contender(msgspec.Struct):
@@ -100,13 +99,13 @@ async def try_cases(
     cases: Mapping[str, Case],
     contenders: Sequence[Contender],
     purse: Purse,
-    at_once: int = DEFAULT_AT_ONCE,
+    at_once: int,
     on_case: Callable[[], object] = lambda: None,
 ) -> dict[str, list[Trial]]:
     """Each contender's trial, by the case's id. Cases that the purse did not cover are left out."""
     for place, case in cases.items():  # before any money is spent
         for contender in contenders:
-            _call_for(contender, case, place, "", Secrets(b""))
+            _check_fit(contender, case, place)
     trials: dict[str, list[Trial]] = {}
     waiting = iter(cases.items())
 
@@ -154,11 +153,14 @@ class _Staging(Target[Any]):
         run = await runtime.finish(run_id(None), Entry(self, secrets, Call(self.name, {}, secrets)))
         playback = self._playback
         if playback.misfit:
-            raise UsageError(f"{self._place}: {playback.misfit}. Correct it, or export it again.")
+            raise UsageError(f"{self._place}: {playback.misfit}")
         outcome = run if self._outcome is None or playback.departures else self._outcome
         if outcome.reason.code == "no_price":
             problem = outcome.reason.message.partition(", so")[0]
             raise UsageError(f"{problem}, so --usd cannot hold it. Use --tokens, or `price=`.")
+        is_model = self._contender.worker.is_model
+        if outcome.reason.code == "wrong_use" and is_model and not run.usage.tokens:
+            raise UsageError(outcome.reason.message)  # such as no key: every case would fail
         await (history := Timeline(run.run)).catch_up(runtime.host.ledger)
         task = next(tasks_in(history), None)
         result = Result(
@@ -188,7 +190,7 @@ class _Staging(Target[Any]):
             run.history.apply(Stored(maker, it.name, it.version, value, it.schema, (ROOT,)))
             run.artifact_evidence[maker] = Evidence(it.evidence)
         checks = tuple(map(self._check_for, contender.worker.checks))
-        call = _call_for(contender, case, self._place, run.id, run.secrets)
+        call = _call_for(contender, case, run.id, run.secrets)
         worker = contender.worker.changed(checks=checks)
         self._outcome = await settle(Step.under(step.branch, worker, call))
 
@@ -211,7 +213,19 @@ def check_name(check: CheckFunction) -> str:
     return str(getattr(check, "__name__", type(check).__name__)).strip("<>")
 
 
-def _call_for(contender: Contender, case: Case, place: str, run: str, secrets: Secrets) -> Call:
+def _check_fit(contender: Contender, case: Case, place: str) -> None:
+    """What can be known without running it. The tools of nested workers show when called."""
+    tools = getattr(contender.worker, "tools", {})
+    try:
+        _call_for(contender, case, "", Secrets(b""))
+        for call in case.calls:
+            if call.status == "completed" and call.name in tools:
+                value_for(tools[call.name], call)
+    except (UsageError, Unrecordable, NotCompleted) as error:
+        raise UsageError(f"{place}: {error}") from None
+
+
+def _call_for(contender: Contender, case: Case, run: str, secrets: Secrets) -> Call:
     worker = contender.worker
     evidence = {id: Evidence(facts) for id, facts in case.evidence.items()}
     declared = worker.signature.types if isinstance(worker, FunctionTarget) else {}
@@ -221,13 +235,10 @@ def _call_for(contender: Contender, case: Case, place: str, run: str, secrets: S
             inputs[name] = _input(plain, case.types.get(name), declared.get(name, Any), evidence)
         except (Unrecordable, ValueError) as error:
             raise UsageError(
-                f"{place}: the input {name} does not fit {worker.name}: "
+                f"the input {name} does not fit {worker.name}: "
                 f"{explain(error).rstrip('.')}. Correct it, or export it again."
             ) from None
-    try:
-        call = worker.rebind(inputs, secrets, contender.deps)
-    except (UsageError, Unrecordable, NotCompleted) as error:
-        raise UsageError(f"{place}: {error}") from None
+    call = worker.rebind(inputs, secrets, contender.deps)
     call.outcomes = [Completed(None, id=id, evidence=facts) for id, facts in evidence.items()]
     return call
 
