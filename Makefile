@@ -45,6 +45,13 @@ bench-eval: $(VENV)/.has-dev
 bench-console: $(VENV)/.has-dev
 	$(BIN)/python -m benchmarks.console $(ARGS)
 
+.PHONY: cluster-faults bench-cluster
+cluster-faults: $(VENV)/.has-dev
+	$(BIN)/python -m benchmarks.cluster.faults $(ARGS)
+
+bench-cluster: $(VENV)/.has-dev
+	$(BIN)/python -m benchmarks.cluster.timing $(ARGS)
+
 adapters: $(VENV)/.has-dev
 	$(BIN)/python -m benchmarks.adapters $(ARGS)
 

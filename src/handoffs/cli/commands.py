@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Iterable
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
+from cyclopts import Parameter
 
 from handoffs.cli import items, reports
 from handoffs.cli.changes import changes_lines
@@ -15,7 +16,7 @@ from handoffs.cli.costs import cost_lines
 from handoffs.cli.gates import gates_lines
 from handoffs.cli.graphs import mermaid_lines, timeline_lines
 from handoffs.cli.grounds import Grounds
-from handoffs.cli.options import COMMON, Common
+from handoffs.cli.options import COMMON, PLACING, Common, Placing
 from handoffs.cli.screen import Line
 from handoffs.cli.session import COMPLETED, NOT_COMPLETED, Session
 from handoffs.core.errors import UsageError
@@ -25,7 +26,7 @@ from handoffs.ledger.views import View
 from handoffs.ledger.views.costs import costs_of
 
 
-def run(file: str, /, *args: str, id: str | None = None, common: Common = COMMON) -> int:
+def run(file: str, /, *args: str, id: str | None = None, common: Placing = PLACING) -> int:
     """Start a run of a flow, or continue the run with that id.
 
     The flow's own arguments go after `--`, and `-- --help` lists them.
@@ -45,7 +46,7 @@ def run(file: str, /, *args: str, id: str | None = None, common: Common = COMMON
 
 
 def resume(
-    run: str, file: str | None = None, /, *, here: bool = False, common: Common = COMMON
+    run: str, file: str | None = None, /, *, here: bool = False, common: Placing = PLACING
 ) -> int:
     """Continue a run from where it stopped, in the folder where it began.
 
@@ -88,8 +89,17 @@ async def cancel(run: str, /, *, by: str | None = None, common: Common = COMMON)
     return NOT_COMPLETED
 
 
-def runner(*files: str, once: bool = False, here: bool = False, common: Common = COMMON) -> int:
-    """Continue answered and orphaned runs, until stopped.
+def runner(
+    *files: str,
+    once: bool = False,
+    here: bool = False,
+    temporal: Annotated[str | None, Parameter(metavar="ADDRESS")] = None,
+    queue: Annotated[list[str] | None, Parameter(metavar="NAME")] = None,
+    slots: int | None = None,
+    lease: Annotated[float | None, Parameter(metavar="SECONDS")] = None,
+    common: Common = COMMON,
+) -> int:
+    """Continue answered and orphaned runs, or work for a queue, until stopped.
 
     Parameters
     ----------
@@ -99,7 +109,23 @@ def runner(*files: str, once: bool = False, here: bool = False, common: Common =
         Exit when there is nothing left to continue.
     here
         Continue only the runs that began in the current folder.
+    temporal
+        Take work from the queues of this Temporal server.
+    queue
+        A queue to work for, if it is not `handoffs`. Give it again for each other one.
+    slots
+        How many runs of each queue to hold at a time, and how many steps. Without this: 100.
+    lease
+        How long it keeps its work if it falls silent. Without this: 30.
     """
+    if temporal is not None or queue:
+        from handoffs.cli.serving import serve_queues
+
+        if once or here or common.json:
+            raise UsageError("A runner of queues takes none of --once, --here and --json.")
+        return serve_queues(common.ledger, files, temporal, queue or [], slots, lease)
+    if slots is not None or lease is not None:
+        raise UsageError("--slots and --lease are for a runner of queues. Add --temporal ADDRESS.")
     from handoffs.cli.runner import serve
 
     return serve(common.session(), files, once, here)

@@ -36,6 +36,8 @@ def start(session: Session, spec: str, id: str | None, words: list[str]) -> int:
     session.keep_stdout_for_json()
     recorded = asyncio.run(_recorded(session, id, must_exist=False)) if is_named else None
     anywhere = folders.absolute(spec)
+    is_queued = bool(recorded and asyncio.run(_is_queued(session, id)))
+    recorded = None if is_queued else recorded  # its runners have folders of their own
     has_moved = bool(recorded and folders.enter(session, *recorded))
     path, name = split(anywhere if has_moved else spec)
     flow = (file := FlowFile(path)).find(name)
@@ -56,10 +58,20 @@ async def _recorded(session: Session, run: str, must_exist: bool = True) -> _Rec
         return (row, (await history_of(host.ledger, run)).root.start) if row else None
 
 
+async def _is_queued(session: Session, run: str) -> bool:
+    async with session.open() as runtime:
+        return await runtime.host.is_queued(run)
+
+
 def prepare(
     session: Session, run: str, spec: str | None = None, here: bool = False
-) -> tuple[Flow, Any]:
-    """The flow and the deps with which a run goes on. Its file is imported outside any loop."""
+) -> tuple[Flow | None, Any]:
+    """The flow and the deps with which a run goes on, unless that is on a queue's runners.
+
+    Its file is imported outside any loop.
+    """
+    if asyncio.run(_is_queued(session, run)):
+        return None, None
     if RUN.fullmatch(run):
         raise UsageError(f"Run {run!r} is a tool call through the bridge. {HOST_CONTINUES}")
     recorded = asyncio.run(_recorded(session, run))
@@ -78,12 +90,19 @@ def prepare(
 def drive(
     session: Session,
     run: str,
-    flow: Flow,
+    flow: Flow | None,
     deps: Any,
     arguments: _Arguments | None = None,
     moved_to: _Recorded | None = None,
 ) -> int:
+    is_queued = False
+
     def farewell() -> None:
+        if is_queued:
+            session.err.show(
+                [Line(), session.hint(f"Run {run} goes on. To stop it", "cancel", run)]
+            )
+            return
         session.err.show(
             [
                 Line(),
@@ -93,6 +112,7 @@ def drive(
         )
 
     async def work() -> int:
+        nonlocal is_queued
         async with session.open(create=True, deps=deps) as runtime:
             if arguments:
                 entry = runtime.entry(flow, *arguments)
@@ -102,7 +122,8 @@ def drive(
                         "ones from that folder, so that a relative path is clear, or another id."
                     )
             else:
-                entry = Entry(flow, runtime.host.secrets())
+                entry = runtime.entry_again(flow)
+            is_queued = bool(entry.queue) or await runtime.host.is_queued(run)
             try:
                 outcome = await _finish(session, runtime, run, entry)
             except LedgerError as error:
@@ -116,11 +137,12 @@ def drive(
 
 
 async def _finish(session: Session, runtime: Runtime, run: str, entry: Entry) -> View:
-    assert entry.target
     row = await runtime.host.ledger.store.run(run)
+    flow = entry.target.name if entry.target else row and row.flow
     if row is None:
-        session.err.say((f"Run {run} of {entry.target.name}", "dim"))
-    elif row.flow == entry.target.name:
+        where = f", on the queue {entry.queue}" if entry.queue else ""
+        session.err.say((f"Run {run} of {flow}{where}", "dim"))
+    elif row.flow == flow:
         goes_on = row.status in folders.GOES_ON
         news = f"Continuing run {run} of {row.flow}" if goes_on else f"Run {run} has already ended"
         session.err.say((news, "dim"))

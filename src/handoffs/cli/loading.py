@@ -40,6 +40,10 @@ class FlowFile:
         self._targets = {name: t for name, t in marked.items() if isinstance(t, FunctionTarget)}
 
     @property
+    def has_flows(self) -> bool:
+        return any(target.kind == "flow" for target in self._targets.values())
+
+    @property
     def flows(self) -> list[Flow]:
         """Those that it defines or imports."""
         found = list(dict.fromkeys(t for t in self._targets.values() if t.kind == "flow"))

@@ -33,4 +33,17 @@ class Deciding(Common):
     "Who decides, for the record. Without this: your user name."
 
 
-COMMON, DECIDING = Common(), Deciding()
+@Parameter(name="*")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Placing(Common):
+    temporal: Annotated[str | None, Parameter(metavar="ADDRESS")] = None
+    "Leave the run to the runners that this Temporal server knows, and wait for it."
+
+    queue: Annotated[str | None, Parameter(metavar="NAME")] = None
+    "Their queue, if it is not `handoffs`. Alone, it takes the address from TEMPORAL_ADDRESS."
+
+    def session(self) -> Session:
+        return Session(self.ledger, self.json, temporal=self.temporal, queue=self.queue)
+
+
+COMMON, DECIDING, PLACING = Common(), Deciding(), Placing()

@@ -29,7 +29,7 @@ def serve(session: Session, specs: Sequence[str], once: bool, here: bool) -> int
     session.keep_stdout_for_json()
     anywhere = [folders.absolute(spec) for spec in specs]
     with contextlib.chdir("."):  # a file may change the directory as it is imported
-        runner = _Runner(session, _flows_in(specs), once, None if here else anywhere)
+        runner = _Runner(session, flows_in(specs), once, None if here else anywhere)
     code = until_interrupted(
         runner.work(), lambda: session.err.say("Stopped. The next runner continues what is left.")
     )
@@ -38,7 +38,7 @@ def serve(session: Session, specs: Sequence[str], once: bool, here: bool) -> int
     return code if once else COMPLETED  # being stopped is how it is meant to end
 
 
-def _flows_in(specs: Sequence[str]) -> dict[str, tuple[Flow, Any]]:
+def flows_in(specs: Sequence[str]) -> dict[str, tuple[Flow, Any]]:
     found: dict[str, tuple[Flow, Any]] = {}
     for path, name in map(split, specs):
         file = FlowFile(path)

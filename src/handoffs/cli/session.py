@@ -24,8 +24,9 @@ _COMMAND_IN_MESSAGE = re.compile(r"`(handoffs \w[^`]*)`")
 
 
 class Session:
-    def __init__(self, ledger: str | None = None, json: bool = False) -> None:
-        self.json = json
+    def __init__(self, ledger: str | None = None, json: bool = False, **placing: Any) -> None:
+        """`placing` is what its runtimes are told of Temporal."""
+        self.json, self._placing = json, placing
         self.out, self.err = standard_screens()
         self._named, self._is_chosen = ledger, bool(ledger or os.environ.get("HANDOFFS_LEDGER"))
         self._ledger_option = ["--ledger", shown(ledger)] if ledger else []
@@ -70,7 +71,7 @@ class Session:
             await self._turn_to_holder_of(about)
         if not create and not self.has_ledger:
             raise UsageError(self.no_ledger)
-        async with Runtime(self.locate(), **settings) as runtime:
+        async with Runtime(self.locate(), **self._placing, **settings) as runtime:
             yield runtime
 
     @property

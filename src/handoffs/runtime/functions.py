@@ -91,6 +91,10 @@ class FunctionTarget(Target[T]):
         args, kwargs = self.signature.arguments(inputs)
         return self.bind(args, dict(kwargs), secrets, deps)
 
+    def passed_live(self, call: Call, deps: Any) -> list[str]:
+        ambient = self.signature.from_deps(call.live, {} if deps is None else deps)
+        return [name for name, given in call.live.items() if given is not ambient[name]]
+
     def _unwrap_outcomes(self, call: Call) -> None:
         """A parameter that is typed as a plain value gets the value of a completed outcome."""
         for name, given in call.inputs.items():

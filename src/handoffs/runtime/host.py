@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 import msgspec
@@ -19,6 +19,7 @@ from handoffs.ledger.history import History
 from handoffs.ledger.ledger import Ledger, add_record
 from handoffs.ledger.records import ROOT, Opened, Reopened
 from handoffs.ledger.store import RunRow, Store, Write
+from handoffs.runtime import queues
 from handoffs.runtime.branches import detached, watch_tasks
 from handoffs.runtime.clock import Clock
 from handoffs.runtime.desk import Desk
@@ -39,6 +40,7 @@ MAX_ADOPTED = 1000
 _LISTEN_AFTER_S = 0.25  # listening takes a connection, which a short program can do without
 _REST_AFTER_NEWS_S = 0.02
 _STRAGGLERS_S = 1.0
+_QUEUED_REMEMBERED = 100_000
 _WRITES_GRACE_S = 5.0
 
 log = logging.getLogger("handoffs")
@@ -51,6 +53,10 @@ class Entry(msgspec.Struct):
     target: Target[Any] | None
     secrets: Secrets
     call: Call | None = None
+    queue: str = ""  # the run goes there, unless it is on one already
+    # Only a runner of the run's queue gives these, and only with them is such a run executed.
+    away: Callable[[Run], queues.Away] | None = None
+    deps: Any = None
 
     def differs_from(self, row: RunRow, recorded: Payload | None, allowed: bool) -> bool:
         """Whether its input is not the run's, which only a run that can still go on allows."""
@@ -70,6 +76,7 @@ class Driver:
     """The task that takes one run and drives it. `taken` resolves when it has tried to take it."""
 
     run: Run | None = None
+    _has_queued = False
 
     def __init__(self, host: Host, id: str, entry: Entry, row: RunRow | None) -> None:
         self.entry = entry
@@ -91,7 +98,8 @@ class Driver:
             await host.owner.hold()
             history = History(id)
             created = None if seen else await self._create(host, history)
-            self.run = created or await self._take_over(host, history, seen)
+            if not self._has_queued:
+                self.run = created or await self._take_over(host, history, seen)
             self.taken.set_result(None)
             return await self.run.drive() if self.run else None
         finally:
@@ -108,17 +116,32 @@ class Driver:
         row = RunRow(run.id, target.name, "running", 1, 1, host.owner.id, now, now)
         write = Write(run.id, version=0, row=row)
         add_record(write, Opened(ROOT, start_of(run.root)))
+        if self.entry.queue:
+            await self._enqueue(host, write, self.entry.queue)
+            return None
         if await host.ledger.commit(write) != "ok":
             return None
         run.row, run.root.announced = row, True
         return run
+
+    async def _enqueue(self, host: Host, write: Write, queue: str) -> None:
+        """Make a write leave the run to the runners of a queue, and not take it."""
+        target, call = self.entry.target, self.entry.call
+        if target and call:
+            queues.check_input(target, call, host.deps)
+        assert write.row
+        write.row = msgspec.structs.replace(write.row, status="ready", owner=None, note="")
+        write.puts.append(queues.Place(queue).put(write.run))
+        if await host.ledger.commit(write) == "ok":
+            self._has_queued = True
+            host.wake(write.row)
 
     async def _take_over(self, host: Host, history: History, seen: RunRow | None) -> Run | None:
         """Take a run that exists. With `seen`, only if it still needs an owner."""
         while True:
             row = await host.desk.row(history.run)
             await history.catch_up(host.ledger)
-            free = await host.is_free(row) and (row.status in ACTIVE or not seen)
+            free = await host.is_free(row) and (row.status in ACTIVE or seen in (None, row))
             free = free and row.status in (*ACTIVE, "input_required", *REOPENABLE)
             changed = self.entry.differs_from(row, history.root.start.input, allowed=free)
             if not free:
@@ -135,7 +158,13 @@ class Driver:
             write = Write(row.id, version=row.version, row=taken)
             if changed:
                 add_record(write, Opened(ROOT, start_of(run.root)))
-            if await host.ledger.commit(write) == "ok":
+            place = await queues.place_of(host.ledger.store, row.id)
+            queue = place.queue if place else self.entry.queue
+            if queue and not (self.entry.away or history.cancel):
+                await self._enqueue(host, write, queue)
+                if self._has_queued:
+                    return None
+            elif await host.ledger.commit(write) == "ok":
                 break
         await history.catch_up(host.ledger)  # the last owner could write until now
         run.row = taken
@@ -146,7 +175,8 @@ class Driver:
 
     def _prepare(self, host: Host, history: History) -> Run:
         target, call, secrets = self.entry.target, self.entry.call, self.entry.secrets
-        start = history.root.start
+        start, away = history.root.start, self.entry.away
+        deps = self.entry.deps if away else host.deps
         if target is None or history.cancel:
             target = Note(start.name, lambda step: host.loop.create_future())
             call = Call(start.name, {}, secrets)
@@ -158,11 +188,17 @@ class Driver:
                     f"The input of run {history.run!r} cannot be read back: {error} "
                     "Start the flow again with the same arguments and the same id."
                 ) from None
-            call = target.rebind(inputs, secrets, host.deps)
-        return Run(host, history, target, call, secrets)
+            call = target.rebind(inputs, secrets, deps)
+        run = Run(host, history, target, call, secrets)
+        if away:
+            run.queue, run.deps, run.away = self.entry.queue, deps, away(run)
+            run.stand_in = run.away.stand_in
+        return run
 
 
 class Host:
+    cluster: queues.Cluster | None = None
+
     def __init__(
         self,
         store: Store,
@@ -175,7 +211,7 @@ class Host:
     ) -> None:
         self.loop = asyncio.get_running_loop()
         self.ledger, self.clock, self.deps, self.on_wait = Ledger(store), clock, deps, on_wait
-        self.owner = Owner(self.ledger, clock, processes, lease_s)
+        self.owner, self.lease_s = Owner(self.ledger, clock, processes, lease_s), lease_s
         self._in_deps = Secrets(store.key)
         self._in_deps.learn(deps)
         self.desk = Desk(self.ledger, clock)
@@ -187,6 +223,7 @@ class Host:
         self.effect_names: dict[str, str] = {}
         self._with_secrets: dict[str, Entry] = {}  # inputs that the ledger cannot give back
         self.beyond_us: dict[str, BaseException] = {}  # runs that this program cannot continue
+        self._queued: set[str] = set()  # runs that are known to be on a queue
         self._stragglers: set[asyncio.Task[Any]] = set()
         self._errands: set[asyncio.Task[None]] = set()
         self._poll_s = min(POLL_S, lease_s / 4)
@@ -197,9 +234,11 @@ class Host:
         if isinstance(clock, LedgerClock):
             self._keepers += [detached(self._keep_time(clock)), detached(self._listen())]
 
-    def secrets(self) -> Secrets:
+    def secrets(self, deps: Any = None) -> Secrets:
         secrets = Secrets(self.ledger.store.key)
         secrets.known |= self._in_deps.known
+        if deps is not None and deps is not self.deps:
+            secrets.learn(deps)
         return secrets
 
     def watch(self, task: asyncio.Task[Any]) -> None:
@@ -217,8 +256,25 @@ class Host:
         return row.owner in (None, self.owner.id) or not await self.owner.is_present(row.owner)
 
     async def is_orphaned(self, row: RunRow) -> bool:
-        """Whether a run has work to do and no live process is doing it."""
-        return row.status in ACTIVE and await self.is_free(row)
+        """Whether a run has work to do and no live process is doing it, or is there to."""
+        return row.status in ACTIVE and await self.is_free(row) and not await self.is_queued(row.id)
+
+    async def is_queued(self, run: str) -> bool:
+        if run not in self._queued and await queues.place_of(self.ledger.store, run):
+            if len(self._queued) > _QUEUED_REMEMBERED:
+                self._queued.clear()
+            self._queued.add(run)
+        return run in self._queued
+
+    def wake(self, row: RunRow) -> None:
+        """Tell Temporal of a run's news now, if we can. The runners would find it soon enough."""
+
+        async def wake(cluster: queues.Cluster) -> None:
+            with contextlib.suppress(LedgerError):
+                await cluster.wake(row)
+
+        if self.cluster:
+            self.see_through(wake(self.cluster))
 
     async def orphans(self, rows: Sequence[RunRow]) -> list[RunRow]:
         """Those of these active runs that are orphaned. Each owner is looked up once."""
@@ -250,9 +306,16 @@ class Host:
         if error and seen and not isinstance(error, LedgerError):
             self.beyond_us[id] = error
 
+    @property
+    def _adopted(self) -> dict[str, Target[Any]]:
+        """The flows whose runs it takes by itself. With a cluster, Temporal gives them out."""
+        return {} if self.cluster else self.flows
+
     async def adopt(self, row: RunRow, entry: Entry | None = None) -> Driver | None:
         """Drive a run that needs an owner, if we have its flow."""
-        if entry is None and row.flow in self.flows and row.id not in self.beyond_us:
+        if (entry is None or entry.target) and await self.is_queued(row.id):
+            return None  # with no target it is only canceled, which any process may do
+        if entry is None and row.flow in self._adopted and row.id not in self.beyond_us:
             entry = self._with_secrets.get(row.id) or Entry(self.flows[row.flow], self.secrets())
         if entry and row.status in ACTIVE and await self.is_free(row):
             return self.drivers.get(row.id) or self.drive(row.id, entry, row)
@@ -271,7 +334,7 @@ class Host:
             for line in self.lines.values():
                 if line.is_behind:
                     line.changed()
-            if self.drivers or self.flows or self.sending or self._stragglers:
+            if self.drivers or self._adopted or self.sending or self._stragglers:
                 with contextlib.suppress(LedgerError):  # each run finds out from its own writes
                     await self._look_around()
             await asyncio.sleep(self._poll_s)
@@ -294,7 +357,7 @@ class Host:
     async def _attend_all(self, newest_first: Sequence[RunRow]) -> None:
         rows = newest_first[::-1]
         ours = [row for row in rows if row.id in self.drivers]
-        others = [row for row in rows if row.id not in self.drivers and row.flow in self.flows]
+        others = [row for row in rows if row.id not in self.drivers and row.flow in self._adopted]
         for row in ours:
             await self.attend(row)
         for row in await self.orphans(others):
@@ -316,7 +379,8 @@ class Host:
                     continue
                 self.news.set()
                 self.news = asyncio.Event()
-                if self.drivers or self.flows:
+                # On a queue, many runs may be ready at all times, and the next poll is soon enough.
+                if (self.drivers or self.flows) and not self.cluster:
                     await self._attend_all(await store.runs(["ready"]))
             await asyncio.sleep(_REST_AFTER_NEWS_S)
 

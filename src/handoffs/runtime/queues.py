@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import msgspec
 
@@ -13,12 +13,12 @@ from handoffs.core.payloads import encode
 from handoffs.ledger.store import Cell, Put, RunRow, Store
 
 if TYPE_CHECKING:
-    from handoffs.runtime.runs import Run
     from handoffs.runtime.steps import Step
-    from handoffs.runtime.targets import Target
+    from handoffs.runtime.targets import Call, Target
 
 SPACE = "queue"
 DEFAULT_QUEUE = "handoffs"
+DEFAULT_SLOTS = 100
 # A shorter sleep keeps its runner, which costs less than replaying the run.
 LONG_SLEEP_S = 30.0
 
@@ -29,6 +29,20 @@ def checked(queue: object) -> str:
     if queue is None or (isinstance(queue, str) and _NAME.fullmatch(queue)):
         return queue or ""
     raise UsageError(f"{queue!r:.60} cannot name a queue. Use up to 100 letters, digits and _.-")
+
+
+def check_input(target: Target[Any], call: Call, deps: Any) -> None:
+    """Refuse a call that another process could not make from its record."""
+    if call.payload and call.payload.withheld:
+        raise UsageError(
+            f"The input of {target.name} holds a secret, which cannot go to a queue. "
+            "Put it in the `deps` of that queue's runners."
+        )
+    for name in target.passed_live(call, deps):
+        raise UsageError(
+            f"The live argument `{name}` of {target.name} cannot go to a queue. "
+            "Leave it out, and put it in the `deps` of that queue's runners."
+        )
 
 
 class Place(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -69,8 +83,13 @@ class Away(Protocol):
         """Wait for each closing that was put off."""
 
 
-class Cluster(Protocol):
-    def away(self, run: Run) -> Away: ...
+# A run's flow and its deps. Raises `UsageError` if this runner does not have them.
+Finder: TypeAlias = "Callable[[RunRow], Awaitable[tuple[Target[Any], Any]]]"
 
-    def wake(self, row: RunRow) -> Coroutine[Any, Any, None]:
-        """Have a runner take a run up, if it is on a queue and needs one."""
+
+class Cluster(Protocol):
+    async def wake(self, row: RunRow) -> bool:
+        """Have a runner take a run up, if it is on a queue. False if Temporal was not reached."""
+
+    async def serve(self, queues: Sequence[str], slots: int, find: Finder) -> None:
+        """Be a runner until canceled, which hands back whatever it holds."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import importlib
 import os
 from collections.abc import Iterable
 from types import TracebackType
@@ -18,14 +19,15 @@ from handoffs.ledger.history import History, outcome_from
 from handoffs.ledger.location import Location, open_store
 from handoffs.ledger.messages import Message, messages_of
 from handoffs.ledger.store import RunRow, Store, refusal
+from handoffs.runtime import queues
 from handoffs.runtime.artifacts import Artifact, content_of
 from handoffs.runtime.branches import BRANCH
-from handoffs.runtime.clock import Clock, Duration, seconds
+from handoffs.runtime.clock import Clock, Duration, count, seconds
 from handoffs.runtime.gates import lines
 from handoffs.runtime.host import ACTIVE, Driver, Entry, Host
 from handoffs.runtime.inbox import WaitHook
 from handoffs.runtime.owners import Processes, clock_of
-from handoffs.runtime.targets import target_of
+from handoffs.runtime.targets import Target, target_of
 
 T = TypeVar("T")
 
@@ -40,6 +42,9 @@ class Runtime:
     answered or orphaned. `deps` reaches steps as `hf.current().deps` and through `context=`.
     `on_wait` is called with each item that a run puts in the inbox. `lease` is how long a silent
     owner keeps its runs; a dead one on this machine loses them at once.
+
+    With `temporal`, an address, or with a `queue`, it executes nothing until it is told to `serve`:
+    the runs that it starts go to that queue's runners.
     """
 
     def __init__(
@@ -50,6 +55,8 @@ class Runtime:
         deps: Any = None,
         on_wait: WaitHook | None = None,
         lease: Duration = DEFAULT_LEASE_S,
+        temporal: str | None = None,
+        queue: str | None = None,
         clock: Clock | None = None,
         processes: Processes | None = None,
     ) -> None:
@@ -61,7 +68,8 @@ class Runtime:
             "lease_s": max(seconds(lease, "lease"), 0.01),
             "processes": processes or Processes(),
         }
-        self._clock = clock
+        self._clock, self._temporal = clock, temporal
+        self._queue = queues.checked(queue) or ("" if temporal is None else queues.DEFAULT_QUEUE)
         self._host: Host | None = None
 
     async def __aenter__(self) -> Self:
@@ -79,6 +87,13 @@ class Runtime:
             raise refusal(store.location, seal)
         self._host = Host(store, clock=self._clock or await clock_of(store), **self._settings)
         self._host.flows = flows
+        try:
+            if self._queue:  # by name, since that package builds on this one
+                module = importlib.import_module("handoffs.cluster.temporal")
+                self._host.cluster = module.Temporal(self._host, self._temporal)
+        except UsageError:
+            await self.__aexit__(None, None, None)
+            raise
         return self
 
     async def __aexit__(
@@ -112,9 +127,26 @@ class Runtime:
         """Continue a run with its recorded input, and wait for its outcome."""
         row = await self.host.desk.row(id)
         target = self.host.flows.get(row.flow) if flow is None else target_of(flow)
-        if target is None:
+        if target is None and not await self.host.is_queued(id):
             raise UsageError(f"Run {id!r} needs the flow {row.flow}. Pass it in `flows=`.")
-        return await self.finish(id, Entry(target, self.host.secrets()))
+        return await self.finish(id, self.entry_again(target))
+
+    async def serve(self, *also: str, slots: int = queues.DEFAULT_SLOTS) -> None:
+        """Be a runner of this runtime's queue, and of those named, until canceled.
+
+        It holds at most `slots` runs of each queue at a time, and as many steps.
+        """
+        host = self.host
+        if host.cluster is None:
+            raise UsageError("This Runtime has no queue to serve. Give it `temporal=`.")
+
+        async def find(row: RunRow) -> tuple[Target[Any], Any]:
+            if row.flow not in host.flows:
+                raise UsageError(f"This runner does not have the flow {row.flow}.")
+            return host.flows[row.flow], host.deps
+
+        names = [self._queue, *map(queues.checked, also)]
+        await host.cluster.serve(names, count(slots, "slots", least=1), find)
 
     async def outcome(self, id: str) -> Outcome[Any]:
         """Wait until the run has ended or parked, here or in another process."""
@@ -177,7 +209,7 @@ class Runtime:
         if not isinstance(applied, bool):
             raise UsageError(f"applied is {applied!r}. Give True or False.")
         effect = (await self.host.desk.resolve(id, applied, value, by)).effect
-        await self.host.attend(await self.host.desk.row(effect.run))
+        await self._attend(effect.run)
         return effect
 
     async def cancel(self, id: str, *, by: str | None = None) -> Outcome[Any]:
@@ -187,17 +219,32 @@ class Runtime:
         return await self._follow(id, Entry(None, self.host.secrets()))
 
     async def _decided(self, item: InboxItem) -> InboxItem:
-        await self.host.attend(await self.host.desk.row(item.run))
+        await self._attend(item.run)
         return item
+
+    async def _attend(self, run: str) -> None:
+        row = await self.host.desk.row(run)
+        await self.host.attend(row)
+        if row.owner is None:
+            self.host.wake(row)
+
+    def _queue_for(self, target: Target[Any]) -> str:
+        return self._queue and (target.queue or self._queue)
 
     def entry(self, flow: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
         target, secrets = target_of(flow), self.host.secrets()
-        return Entry(target, secrets, target.bind(args, kwargs, secrets, self.host.deps))
+        call = target.bind(args, kwargs, secrets, self.host.deps)
+        return Entry(target, secrets, call, self._queue_for(target))
+
+    def entry_again(self, target: Target[Any] | None) -> Entry:
+        """For a run's recorded input. A run on a queue needs no target here."""
+        return Entry(target, self.host.secrets(), queue=self._queue_for(target) if target else "")
 
     async def finish(self, id: str, entry: Entry) -> Outcome[Any]:
         """Start or continue a run and wait for it. Canceling the wait interrupts the run."""
         try:
-            return await self._follow(id, entry, await self._take(id, entry))
+            driver: Driver | None = await self._take(id, entry)
+            return await self._follow(id, entry if entry.target else None, driver)
         except asyncio.CancelledError:
             driver = self._host and self._host.drivers.get(id)
             if driver and driver.entry is entry:

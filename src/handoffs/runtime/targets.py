@@ -118,6 +118,10 @@ class Target(Generic[T_co]):
         """The call with these recorded inputs."""
         return Call(self.name, inputs, secrets)
 
+    def passed_live(self, call: Call, deps: Any) -> list[str]:
+        """The live arguments that the caller gave itself, and that `rebind` would not."""
+        return []
+
     def spread(self, item: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments that one input of `fan_out` stands for."""
         return (item,), {}

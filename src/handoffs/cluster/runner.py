@@ -1,0 +1,196 @@
+"""A runner: the activity that Temporal delivers, at least once, and the sweep behind it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import logging
+import weakref
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from handoffs.cluster import visits
+from handoffs.cluster.away import Away
+from handoffs.cluster.guests import Guest
+from handoffs.cluster.mirrors import Mirror
+from handoffs.cluster.references import Lacking
+from handoffs.cluster.visits import Visit
+from handoffs.cluster.workflow import ACTIVITY, Errand, Place
+from handoffs.core.errors import HandoffsError, LedgerError, UsageError
+from handoffs.ledger.store import Write
+from handoffs.runtime import queues
+from handoffs.runtime.branches import detached
+from handoffs.runtime.host import ACTIVE, Entry
+
+if TYPE_CHECKING:
+    from handoffs.cluster.temporal import Temporal
+
+_SWEEP_S = 0.5
+_REMIND_AFTER_S = 30.0
+_KEEP_MIRROR_S = 10.0
+_SHUTDOWN_S = 3.0
+
+log = logging.getLogger("handoffs")
+
+
+class Runner:
+    def __init__(self, temporal: Temporal, find: queues.Finder) -> None:
+        self.host, self._temporal, self._find = temporal.host, temporal, find
+        self._at_work: set[asyncio.Task[None]] = set()
+        self._is_leaving = False
+        self._mirrors: weakref.WeakValueDictionary[str, Mirror] = weakref.WeakValueDictionary()
+        self._due: dict[tuple[str, int], float] = {}  # when to wake a run, by its id and version
+        self._said: set[str] = set()
+
+    async def serve(self, names: Sequence[str], slots: int) -> None:
+        temporal = self._temporal
+        try:
+            client = await temporal.client()
+            await client.service_client.check_health()
+        except Exception as error:
+            raise UsageError(f"{temporal.problem(error)} Check its address and keys.") from None
+        workers = [
+            Worker(
+                client,
+                task_queue=temporal.task_queue(name, for_steps),
+                workflows=[Place],
+                activities=[self._activity],
+                workflow_runner=UnsandboxedWorkflowRunner(),
+                max_concurrent_activities=slots,
+                max_heartbeat_throttle_interval=timedelta(seconds=self.host.lease_s / 4),
+            )
+            for name in dict.fromkeys(names)
+            for for_steps in (False, True)
+        ]
+        polling, sweeping = [detached(each.run()) for each in workers], detached(self._sweep())
+        try:
+            done, _ = await asyncio.wait([*polling, sweeping], return_when="FIRST_COMPLETED")
+            done.pop().result()
+        except RuntimeError as error:
+            raise UsageError(temporal.problem(error)) from None
+        finally:
+            self._is_leaving = True
+            for task in (sweeping, *self._at_work):
+                task.cancel()
+            leaving = [detached(each.shutdown()) for each in workers]
+            ended = asyncio.gather(*leaving, *polling, *self._at_work, return_exceptions=True)
+            await asyncio.wait([ended], timeout=_SHUTDOWN_S)
+
+    @activity.defn(name=ACTIVITY)
+    async def _activity(self, errand: Errand) -> None:
+        # In a task of its own: the ledger says who holds a run, whatever Temporal has concluded.
+        work = self._visit(errand) if errand.step else self._drive(errand.run)
+        self._at_work.add(task := detached(work))
+        task.add_done_callback(self._left)
+        if self._is_leaving:
+            task.cancel()
+        while not (await asyncio.wait([task], timeout=errand.heartbeat_s / 8))[0]:
+            activity.heartbeat()
+        if task.cancelled() or task.exception():
+            # Temporal keeps this text, so the cause stays in this runner's log.
+            benign = ApplicationErrorCategory.BENIGN
+            raise ApplicationError("This runner has handed it back.", category=benign)
+
+    def _left(self, task: asyncio.Task[None]) -> None:
+        self._at_work.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            said = self.host.secrets().scrub(str(error))
+            if said not in self._said:  # Temporal offers the same work again and again
+                self._said = {*self._said, said} if len(self._said) < 1000 else {said}
+                trace = None if isinstance(error, HandoffsError | Lacking) else error
+                log.warning("Left to another runner: %r", said, exc_info=trace)
+
+    async def _drive(self, id: str) -> None:
+        """Take a run, and drive it for as long as it has work."""
+        host = self.host
+        while row := await host.ledger.store.run(id):
+            if row.status not in (*ACTIVE, "input_required") or id in host.drivers:
+                return
+            place = await queues.place_of(host.ledger.store, id)
+            until = place and place.alarm(row)
+            if until and until - host.clock.now() > queues.LONG_SLEEP_S / 2:
+                if not await self._temporal.wake(row):
+                    raise Lacking("Temporal has not been given a run's timer.")
+                return
+            # If a live owner has it and then dies, the sweep sees to that.
+            if not (place and (until or row.status in ACTIVE) and await host.is_free(row)):
+                return
+            if id in host.beyond_us:
+                raise Lacking(f"Run {id} cannot go on here. {host.beyond_us[id]}")
+            target, deps = await self._find(row)
+            if id in host.drivers:
+                return
+            away = functools.partial(Away, self)
+            driver = host.drive(
+                id, Entry(target, host.secrets(deps), None, place.queue, away, deps), row
+            )
+            try:
+                outcome = await driver.outcome()
+            except asyncio.CancelledError:
+                driver.task.cancel()
+                await asyncio.wait([driver.task])
+                raise
+            if outcome is not None and outcome.status != "input_required":
+                return
+
+    async def _visit(self, errand: Errand) -> None:
+        host = self.host
+        while True:
+            visit, version = await visits.load(host.ledger.store, errand.run, errand.step)
+            if not visit or visit.id != errand.visit or visit.state in ("parked", "ended", "lost"):
+                return
+            if visit.state == "posted":
+                break
+            # It was delivered before, and that runner has fallen silent or handed it back.
+            lost = replace(visit, state="lost").put(version)
+            await host.ledger.commit(Write(visit.run, puts=[lost]))
+        row = await host.desk.row(visit.run)
+        if row.fence != visit.fence:
+            return
+        deps = host.deps
+        with contextlib.suppress(UsageError):  # it needs only the step's own code
+            _, deps = await self._find(row)
+        mirror = self.mirror_of(row.id)
+        host.loop.call_later(_KEEP_MIRROR_S, id, mirror)  # for the run's next visit
+        await mirror.catch_up(host.ledger)
+        await Guest(self, row, visit, mirror, deps).visit(version)
+
+    def mirror_of(self, run: str) -> Mirror:
+        return self._mirrors.get(run) or self._mirrors.setdefault(run, Mirror(run))
+
+    async def announce(self, visit: Visit) -> float:
+        """Tell Temporal of a visit. Returns how long to wait before telling it again."""
+        errand = Errand(visit.run, self.host.lease_s, step=visit.step, visit=visit.id)
+        is_told = await self._temporal.start(errand, visit.queue, visit.id)
+        return _REMIND_AFTER_S if is_told else _SWEEP_S
+
+    async def _sweep(self) -> None:
+        """Wake the runs that nobody has woken: whoever wrote the news may have had no address of
+        Temporal, or have died before using it."""
+        while True:
+            await asyncio.sleep(_SWEEP_S)
+            with contextlib.suppress(LedgerError):
+                await self._sweep_once()
+
+    async def _sweep_once(self) -> None:
+        host, now = self.host, self.host.loop.time()
+        rows = await host.orphans(await host.ledger.store.runs(ACTIVE))
+        rows = [row for row in reversed(rows) if row.id not in host.drivers]
+        # One that is seen for the first time is most likely on its way already.
+        self._due = {(it.id, it.version): self._due.get((it.id, it.version), now) for it in rows}
+        for row in (each for each in rows if self._due[each.id, each.version] < now):
+            if row.owner == host.owner.id and row.id not in host.drivers:
+                # We lost touch with the ledger while we drove it, and others take us for its owner.
+                ready = replace(row, status="ready", owner=None, version=row.version + 1)
+                await host.ledger.commit(Write(row.id, row.fence, row.version, ready))
+            elif await self._temporal.wake(row):
+                self._due[row.id, row.version] = host.loop.time() + _REMIND_AFTER_S
+            else:
+                return

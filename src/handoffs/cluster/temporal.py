@@ -1,0 +1,99 @@
+"""Telling Temporal that a run or a step needs a runner. The ledger has always been told first."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from datetime import timedelta
+
+from handoffs.core.errors import UsageError
+
+try:
+    from temporalio.client import Client
+except ImportError as error:
+    raise UsageError("Queues need Temporal. Install `handoffs[temporal]`.") from error
+
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError
+
+from handoffs.cluster.runner import Runner
+from handoffs.cluster.workflow import Errand, Place
+from handoffs.core.payloads import digest
+from handoffs.ledger.store import RunRow
+from handoffs.runtime.host import ACTIVE, Host
+from handoffs.runtime.queues import Finder, place_of
+
+_PATIENCE = timedelta(seconds=5)
+_STARTS_AT_ONCE = 32
+_COMPLAIN_EVERY_S = 30.0
+
+log = logging.getLogger("handoffs")
+
+
+class Temporal:
+    def __init__(self, host: Host, address: str | None) -> None:
+        """With no `address`, that too comes from Temporal's own environment and files."""
+        self.host = host
+        try:
+            self._config = ClientConfig.load_client_connect_config()
+        except RuntimeError as error:
+            raise UsageError(f"Temporal's configuration cannot be read: {error}") from None
+        self.address = address or self._config.get("target_host")
+        if not self.address:
+            raise UsageError("Temporal has no address. Give HOST:PORT, or set TEMPORAL_ADDRESS.")
+        self._config["target_host"] = self.address
+        # So that ledgers can share a namespace, and no runner is given a run that it cannot see.
+        self._ledger = digest(host.ledger.store.key + b"queues", 4)
+        self._client: Client | None = None
+        self._connecting, self._room = asyncio.Lock(), asyncio.Semaphore(_STARTS_AT_ONCE)
+        self._complain_at = 0.0
+
+    async def client(self, lazy: bool = False) -> Client:
+        async with self._connecting:
+            self._client = self._client or await Client.connect(
+                **self._config, lazy=lazy, connect_timeout=_PATIENCE
+            )
+            return self._client
+
+    def task_queue(self, queue: str, for_steps: bool) -> str:
+        """Steps have their own, or runs that wait for them could fill every slot."""
+        return f"{queue}/{'steps' if for_steps else 'runs'}/{self._ledger}"
+
+    async def serve(self, queues: Sequence[str], slots: int, find: Finder) -> None:
+        await Runner(self, find).serve(queues, slots)
+
+    async def wake(self, row: RunRow) -> bool:
+        if row.status not in (*ACTIVE, "input_required"):
+            return True
+        place = await place_of(self.host.ledger.store, row.id)
+        until = place and place.alarm(row)
+        if place is None or not (until or row.status in ACTIVE):
+            return True
+        delay_s = max(0.0, until - self.host.clock.now()) if until else 0.0
+        errand = Errand(row.id, self.host.lease_s, delay_s)
+        # One workflow for each version of the row, however many processes see the need for it.
+        return await self.start(errand, place.queue, str(row.version))
+
+    async def start(self, errand: Errand, queue: str, tag: str) -> bool:
+        try:
+            async with self._room:
+                await (await self.client(lazy=True)).start_workflow(
+                    Place.run,
+                    errand,
+                    id=f"{self._ledger}/{errand.run}/{tag}",
+                    task_queue=self.task_queue(queue, bool(errand.step)),
+                    id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                    rpc_timeout=_PATIENCE,
+                )
+        except (RPCError, RuntimeError, ValueError) as error:
+            if (now := self.host.loop.time()) > self._complain_at:
+                self._complain_at = now + _COMPLAIN_EVERY_S
+                log.warning("%s Runners will find the work in the ledger.", self.problem(error))
+            return False
+        return True
+
+    def problem(self, error: Exception) -> str:
+        said = self.host.secrets().scrub(str(error))[:300]
+        return f"Temporal at {self.address} cannot be used ({said!r})."
