@@ -7,6 +7,7 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
+from handoffs.bridge.home import Home
 from handoffs.cli.session import Session
 from handoffs.console.server import serving
 from tests.console import flows
@@ -25,7 +26,8 @@ async def browser():
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def address(ledger):
-    async with serving({"project": Session(str(ledger))}) as address:
+    places = {"project": ledger, "bridge": Home().ledger}
+    async with serving({name: Session(str(it)) for name, it in places.items()}) as address:
         yield address
 
 
@@ -41,6 +43,5 @@ async def page(browser, address):
 
 
 @pytest.fixture(autouse=True)
-def nothing_sent(monkeypatch, tmp_path):
-    monkeypatch.setenv("HANDOFFS_HOME", str(tmp_path / "home"))
+def nothing_sent():
     flows.sent.clear()

@@ -8,6 +8,8 @@ from pydantic import BaseModel
 
 import handoffs as hf
 from handoffs.testing import ScriptedModel
+from tests import servers
+from tests.bridge.support import MODERN, Bridge
 from tests.console.flows import asks, incident, sent, survey, waiting
 from tests.support import forever, until
 
@@ -24,6 +26,7 @@ async def open_item(page, address, run):
     await page.goto(f"{address}#/inbox?id={(await waiting(run)).id}")
 
 
+@pytest.mark.parametrize("ledger", ["sqlite", "postgres"], indirect=True)
 async def test_a_parked_run_is_approved_and_seen_to_finish(page, address):
     await hf.run(incident, id="a")
     async with hf.Runtime(flows=[incident]):
@@ -93,7 +96,7 @@ async def test_hostile_text_is_text_in_every_view(page, address):
     tabs = [f"run?run=<i>&tab={tab}" for tab in ("graph", "timeline", "changes", "costs")]
     places = [*tabs, f"run?run=<i>&step={item.step}", f"inbox?id={item.id}", "runs"]
     for place, part in zip(
-        places, ".graph .timeline .sheet .splits .why .asked .runs".split(), strict=True
+        places, [".graph", ".timeline", ".sheet", ".splits", ".why", ".asked", ".runs"], strict=True
     ):
         await page.goto(
             f"{address}#/{place}" if place == tabs[0] else f"{page.url.split('#')[0]}#/{place}"
@@ -221,3 +224,23 @@ async def test_a_gate_names_the_call_that_holds_it(page, address):
         await expect(page.get_by_text("1 of 2 in use")).to_be_visible()
         await page.get_by_role("link", name="slow").click()
         await expect(page.locator(".summary")).to_contain_text("running")
+
+
+async def test_a_hosts_call_is_approved_and_its_server_recycled(page, address, tmp_path):
+    await page.goto(f"{address}#/bridge")
+    await expect(page.get_by_text("The bridge is not running")).to_be_visible()
+    shop = servers.faulty(tmp_path) | {"tools": {"note": {"approval": True}}}
+    with Bridge(tmp_path, {"shop": shop}) as bridge:
+        async with bridge.client(MODERN, "shop", host="editor") as host:
+            assert "approval" in (await host.call("note", text="hello")).text
+            await page.get_by_role("link", name="1 request waiting").click()
+            await page.locator(".items a").click()
+            await button(page, "Approve").click()
+            await expect(page.get_by_text("makes the same call again")).to_be_visible()
+            assert not (await host.call("note", text="hello")).result.get("isError")
+            await page.get_by_role("link", name="Bridge", exact=True).click()
+            await expect(page.locator(".card")).to_contain_text(re.compile("shopok.*editor"))
+            await button(page, "Recycle shop").click()
+            await expect(page.locator(".card")).to_contain_text(
+                re.compile("processesnone.*Recycled")
+            )

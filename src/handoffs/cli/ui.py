@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 
+from handoffs.bridge.home import Home
 from handoffs.cli.options import COMMON, Common
 from handoffs.cli.screen import Line
 from handoffs.cli.session import Session
@@ -17,7 +18,6 @@ async def ui(*, port: int = 0, common: Common = COMMON) -> None:
     port
         The port. Without this: a free one.
     """
-    from handoffs.bridge.home import Home
     from handoffs.console.server import serving
 
     session = common.session()

@@ -8,6 +8,7 @@ import msgspec
 from aiohttp import web
 
 from handoffs.console.ledgers import shown_for
+from handoffs.console.requests import body_of
 from handoffs.core.errors import UsageError
 from handoffs.core.inbox import InboxItem
 from handoffs.core.payloads import digest, encode
@@ -52,15 +53,12 @@ async def _item_view(request: web.Request, id: str) -> View:
         "digest": _digest_of(found),
         "expects": typed.expected(found.schema or {}),
         "cancel": shown.place.command("cancel", found.run),
-        "standing": await shown.row_view(await desk.row(found.run)),
+        "standing": await shown.standing(found.run),
     }
 
 
 async def decide(request: web.Request) -> View:
-    try:
-        decision = msgspec.json.decode(await request.read(), type=_Decision)
-    except ValueError as error:
-        raise UsageError(f"That is not a decision: {error}.") from None
+    decision = await body_of(request, _Decision)
     runtime, id, text = await shown_for(request).runtime(), decision.id, decision.text
     found, _ = await runtime.host.desk.item(id)
     if decision.digest != _digest_of(found):

@@ -8,10 +8,10 @@ from typing import Protocol
 
 from aiohttp import web
 
+from handoffs.bridge import home
 from handoffs.core.errors import UsageError
 from handoffs.ledger import views
 from handoffs.ledger.history import History
-from handoffs.ledger.store import RunRow
 from handoffs.runtime.runtime import Runtime
 
 _HISTORIES_KEPT = 4
@@ -60,9 +60,12 @@ class Shown:
                 del self._histories[next(iter(self._histories))]
         return history
 
-    async def row_view(self, row: RunRow) -> views.View:
-        orphaned = await (await self.runtime()).host.is_orphaned(row)
-        return views.row_view(row, orphaned) | {"resume": self.place.command("resume", row.id)}
+    async def standing(self, run: str) -> views.View:
+        """Its row, and the command that continues it. No command continues a host's call."""
+        host = (await self.runtime()).host
+        row = await host.desk.row(run)
+        resume = None if home.RUN.fullmatch(run) else self.place.command("resume", run)
+        return views.row_view(row, await host.is_orphaned(row)) | {"resume": resume}
 
     async def close(self) -> None:
         await self._stack.aclose()

@@ -9,6 +9,7 @@ import msgspec
 from aiohttp import web
 
 from handoffs.console.ledgers import LEDGERS, shown_for
+from handoffs.console.requests import number_in
 from handoffs.core.errors import UsageError
 from handoffs.ledger import views
 from handoffs.ledger.history import History
@@ -24,11 +25,11 @@ _WAIT_S = 1.5
 
 async def news(request: web.Request) -> View:
     """With `seen`, the `mark` of an earlier answer, this waits a moment for a change."""
-    shown, seen, mark = shown_for(request), request.query.get("seen"), 0
+    shown, seen, mark = shown_for(request), number_in(request, "seen"), 0
     if shown.exists:
         store = (await shown.runtime()).host.ledger.store
-        mark = await store.changed(_number(seen) if seen else None, _WAIT_S)
-    elif seen:
+        mark = await store.changed(seen, _WAIT_S)
+    elif seen is not None:
         await asyncio.sleep(_WAIT_S)
     ledgers = []
     for name, each in request.app[LEDGERS].items():
@@ -39,31 +40,23 @@ async def news(request: web.Request) -> View:
     return {"mark": str(mark), "ledgers": ledgers}
 
 
-def _number(text: str) -> int:
-    try:
-        return int(text)
-    except ValueError:
-        raise UsageError(f"{text!r:.40} is not a whole number.") from None
-
-
 async def runs(request: web.Request) -> View:
     shown, query = shown_for(request), request.query
     if not shown.exists:
         return {"runs": [], "has_more": False}
     filters = {name: query.get(name, "") for name in ("flow", "text", "before")}
-    store = (await shown.runtime()).host.ledger.store
-    rows = await store.runs(query.getall("status", []), _PAGE + 1, **filters)
-    listed = [await shown.row_view(row) for row in rows[:_PAGE]]
+    host = (await shown.runtime()).host
+    rows = await host.ledger.store.runs(query.getall("status", []), _PAGE + 1, **filters)
+    listed = [views.row_view(row, await host.is_orphaned(row)) for row in rows[:_PAGE]]
     return {"runs": listed, "has_more": len(rows) > _PAGE}
 
 
 async def run(request: web.Request) -> View:
     """`position` grows with the run's records, so the page knows when to read its other views."""
-    shown = shown_for(request)
-    row = await (await shown.runtime()).host.desk.row(request.query.get("run", ""))
-    history = await shown.history(row.id)
+    standing = await shown_for(request).standing(request.query.get("run", ""))
+    history = await _history(request)
     root, waiting = views.step_view(history, history.root), history.open_items()
-    return await shown.row_view(row) | {
+    return standing | {
         "position": history.position,
         "where": history.root.start.where,
         "steps": len(history.steps),
@@ -89,7 +82,7 @@ async def timeline(request: web.Request) -> View:
 
 
 async def changes(request: web.Request) -> View:
-    last = max(_number(request.query.get("last", "0")), views.LATEST_VERSIONS)
+    last = max(number_in(request, "last") or 0, views.LATEST_VERSIONS)
     return views.changes_view(await _history(request), last)
 
 

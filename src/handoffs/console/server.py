@@ -10,7 +10,7 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from handoffs.console import access, deciding, looking
+from handoffs.console import access, bridge, deciding, looking
 from handoffs.console.ledgers import LEDGERS, Place, Shown
 from handoffs.core.errors import HandoffsError, UsageError
 from handoffs.core.payloads import encode
@@ -32,8 +32,9 @@ _READS = (
     looking.gates,
     deciding.inbox,
     deciding.item,
+    bridge.bridge,
 )
-_ACTIONS = (deciding.decide,)
+_ACTIONS = (deciding.decide, bridge.recycle)
 
 
 def _as_json(view: Callable[[web.Request], Awaitable[View]]) -> Handler:

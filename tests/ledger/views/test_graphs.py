@@ -85,6 +85,8 @@ async def test_every_later_write_of_its_caller_is_a_user_of_a_reading():
     history = await history_of(writes)
     used_by = views.grounds_view(history, step(history, "errors"))["used_by"]
     assert [user["detail"] for user in used_by if user["how"] == "had"] == ["number=1", "number=2"]
+    (edge,) = graph_of(history)["edges"]
+    assert edge["to"] == f"a/{step(history, 'write', 1).id}"
 
 
 async def test_a_team_shows_its_rounds_and_the_version_that_went_stale():

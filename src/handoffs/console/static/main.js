@@ -29,7 +29,7 @@ async function update() {
   let content, problem;
   try {
     const data = await page.load(at);
-    if (mine === turn) content = page.view(data, at);
+    if (mine === turn) content = page.view(data, at, news.ledgers);
   } catch (error) {
     problem = error.message;
     if (!isNew) content = shown.content; // what a person is reading stays, with the problem beside it

@@ -9,11 +9,23 @@ from collections.abc import Iterator
 from handoffs.ledger.history import History, StepLog
 from handoffs.ledger.views.changes import states_of
 from handoffs.ledger.views.labels import Labels
-from handoffs.ledger.views.links import How, Link, Links
+from handoffs.ledger.views.links import How, Links
 from handoffs.ledger.views.outlines import Fold, Outline
 from handoffs.ledger.views.parts import View, moment
 
 _DISCARDED = ("rejected", "stale")
+_OF_A_FOLD: View = {
+    "kind": "fold",
+    "detail": "",
+    "effect": None,
+    "attempt": 1,
+    "round": 0,
+    "inference": False,
+    "late": False,
+    "seconds": None,
+    "children": 0,
+    "opened": False,
+}
 _WAIT_SHARE = 0.15  # of the working time: the most room that one wait for a person takes
 
 
@@ -25,10 +37,10 @@ def _nodes(
     for shown, parent, depth in outline.rows():
         if isinstance(shown, Fold):
             steps = shown.steps
-            node = labels.of(steps[0]) | {"id": f"{history.run}/{shown.id}", "kind": "fold"}
-            node |= {"name": f"{len(steps):,} more {shown.name or 'steps'}", "detail": ""}
-            node |= {"waits_for": None, "effect": None, "attempt": 1, "seconds": None}
-            node |= {"round": 0, "inference": False, "late": False, "children": 0, "opened": False}
+            name = f"{len(steps):,} more {shown.name or 'steps'}"
+            node = (
+                labels.of(steps[0]) | _OF_A_FOLD | {"id": f"{history.run}/{shown.id}", "name": name}
+            )
         else:
             steps, node = [shown], labels.of(shown)
             node |= {"children": len(shown.children), "opened": shown.id in outline.opened}
@@ -56,20 +68,10 @@ def graph_view(history: History, outline: Outline) -> View:
         for each in ([step] if node["opened"] else step.walk())
     }
     edges: dict[tuple[str, str], How] = {}
-    for link in itertools.chain(links, _first_effects(links, shown)):
+    for link in itertools.chain(links, links.to_first_writes()):
         if ends := _lifted(nodes, node_of[link.source.id], node_of[link.user.id], link.how):
             edges.setdefault(ends, link.how)
     return {"nodes": list(nodes.values()), "edges": _without_short_cuts(edges, nodes)}
-
-
-def _first_effects(links: Links, shown: list[tuple[View, list[StepLog]]]) -> Iterator[Link]:
-    """From each result to the first effect that its caller made with it in hand."""
-    seen = set()
-    for node, (step, *_) in shown:
-        for link in links.into(step) if node["kind"] == "effect" else ():
-            if link.source.id not in seen:
-                seen.add(link.source.id)
-                yield link
 
 
 def _lifted(nodes: dict[str, View], source: View, user: View, how: How) -> tuple[str, str] | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from datetime import UTC, datetime
 
 from handoffs.core.facts import Evidence, Fact
@@ -51,7 +51,8 @@ def grounds_view(history: History, step: StepLog, most: int | None = None) -> Vi
     uses = _Uses(history, step, {fact.id for fact in step.evidence})
     effects = effects_below(history, step)
     asked = [item for item in history.items.values() if item.step in around]
-    lists = {"claims": claims, "facts": facts, "sources": sources, "used_by": users}
+    lists: dict[str, Sized] = {"claims": claims, "facts": facts, "effects": effects}
+    lists |= {"asked": asked, "sources": sources, "used_by": users}
     return {
         **_claim_view(history, step),
         "run": history.run,
@@ -66,8 +67,7 @@ def grounds_view(history: History, step: StepLog, most: int | None = None) -> Vi
         ],
         "sources": [labels.of(link.source) | {"how": link.how} for link in sources[:most]],
         "used_by": [labels.of(link.user) | {"how": link.how} for link in users[:most]],
-        "counts": {name: len(each) for name, each in lists.items()}
-        | {"effects": len(effects), "asked": len(asked)},
+        "counts": {name: len(each) for name, each in lists.items()},
     }
 
 

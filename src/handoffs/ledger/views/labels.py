@@ -19,7 +19,7 @@ class Labels:
 
     def __init__(self, history: History, states: dict[str, StateLog]) -> None:
         self._history = history
-        self._waiting = {item.step: item.id for item in history.open_items()}
+        self._waiting = {item.step for item in history.open_items()}
         self._varies: dict[str, set[str]] = {}
         self._namesakes: defaultdict[str, list[StepLog]] = defaultdict(list)
         for step in history.steps.values():
@@ -45,12 +45,11 @@ class Labels:
     def of(self, step: StepLog) -> View:
         """`status` is its outcome's, but `stale` for a state's entry that was later outdated."""
         history, start, end, effect = self._history, step.start, step.end, effect_of(step)
-        waits_for = self._waiting.get(step.id)
+        if_open = "input_required" if step.id in self._waiting else "open"
         return {
             "id": f"{history.run}/{step.id}",
             **self._naming(step),
-            "status": end.status if end else "input_required" if waits_for else "open",
-            "waits_for": waits_for,
+            "status": end.status if end else if_open,
             "effect": effect and history.effects[effect.id].state,
             "attempt": start.attempt,
             "round": start.round,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -62,6 +63,16 @@ class Links:
             links.setdefault(user.id, Link(step, user, "had"))
         return list(links.values())
 
+    def to_first_writes(self) -> Iterator[Link]:
+        """Of the kind `had`: from each result to the first effect that was made with it in hand."""
+        for caller in self._history.steps.values():
+            if effects := sorted(filter(self._rests_on_all, caller.children), key=_began):
+                for source in had_by_caller(self._history, effects[-1]):
+                    first = bisect.bisect(effects, source.end.tick if source.end else 0, key=_began)
+                    yield from (
+                        Link(source, effect, "had") for effect in effects[first : first + 1]
+                    )
+
     def _rests_on_all(self, step: StepLog) -> bool:
         """Only a request for approval records which of its caller's facts an effect rests on."""
         return step.start.kind == "effect" and step.id not in self._shown
@@ -97,6 +108,10 @@ class Links:
         for handle in handles_in(bytes(given.json).decode()) if given and history.artifacts else ():
             if handle in history.artifacts:
                 yield history.artifacts[handle].step
+
+
+def _began(step: StepLog) -> int:
+    return step.start.tick
 
 
 def _gave_evidence(step: StepLog) -> bool:

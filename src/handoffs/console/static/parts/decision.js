@@ -73,9 +73,13 @@ function outcome({ state, by, decided_at, answer, standing: run }) {
 const field = (label, control) => h("label", h("span", label), control);
 const buttons = (...all) => h("div.buttons", all);
 
-function answerField({ schema, expects }) {
+function answerField({ kind, schema, expects }) {
   const choices = schema?.type === "boolean" ? ["yes", "no"] : schema?.enum;
-  if (!choices) return field(`Your answer (${expects})`, h("textarea", { name: "text", rows: 2 }));
+  if (!choices)
+    return field(
+      `Your answer (${expects})`,
+      h("textarea", { name: "text", rows: 2, required: kind === "question" }),
+    );
   const choice = (each) => {
     const value = typeof each === "string" ? each : JSON.stringify(each);
     return h(

@@ -53,8 +53,11 @@ function lanes() {
   return (from, to) => {
     const [top, bottom] = [Math.min(from.y, to.y), Math.max(from.y, to.y)];
     const near = taken.filter((it) => it.to.x === to.x && it.top < bottom && top < it.bottom);
-    const free = LANES.find((each) => near.every((it) => it.lane !== each));
-    const lane = near.find((it) => it.to === to || it.from === from)?.lane ?? free ?? LANES.at(-1);
+    const fits = (lane) => {
+      const others = near.filter((it) => it.lane === lane);
+      return others.every((it) => it.to === to) || others.every((it) => it.from === from);
+    };
+    const lane = LANES.find(fits) ?? LANES.at(-1);
     taken.push({ from, to, top, bottom, lane });
     return lane;
   };

@@ -28,6 +28,11 @@ export function command(text) {
 
 export function ifOrphaned(run) {
   if (!run.orphaned) return null;
+  if (!run.resume)
+    return notice(
+      "plain",
+      "This is a host's call through the bridge. It goes on when that host makes the same call again.",
+    );
   if (age(run.updated_at) < PICK_UP_S)
     return notice("busy", status("ready", "Waiting for a process."));
   const lack = status("orphaned", "No process is running this run.");
