@@ -26,6 +26,7 @@ class Home:
         self.ledger = self.folder / "ledger.db"
         self.tokens = self.folder / "tokens"
         self.logs = self.folder / "logs"
+        self.log = self.logs / "bridge.log"
         self.address = self.folder / "address.json"  # written by a bridge while it serves
 
     def made(self, folder: Path) -> Path:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING
 
 from handoffs.bridge import gating
 from handoffs.core.outcomes import Stop
 from handoffs.mcp.connection import Connection, Handler
-from handoffs.mcp.entries import Entry
+from handoffs.mcp.entries import Entry, RemoteEntry
 from handoffs.mcp.eras import Greeting
 from handoffs.mcp.errors import NotSent
+from handoffs.mcp.remote import Remote, RemoteConnection
 from handoffs.mcp.stdio import StdioConnection
 from handoffs.runtime.gates.gate import Gate
 
@@ -52,6 +54,7 @@ class Launcher:
         self.cap = Gate(capacity=server.options.max_sessions, max_wait=CAP_WAIT_S)
         self.alive: set[Connection] = set()
         self.warm: list[Connection] = []
+        self.connect = connector(server.name, server.settings.entry)
         self._warming: asyncio.Task[None] | None = None
 
     @property
@@ -98,7 +101,7 @@ class Launcher:
             try:
                 if turn:
                     await held.enter_async_context(turn)
-                connection = connection_to(server, handler)
+                connection = self.connect(handler)
                 await connection.start()
             except BaseException:
                 place.end()
@@ -139,7 +142,8 @@ class Launcher:
         await asyncio.gather(*(each.close(grace_s=0) for each in warm))
 
 
-def connection_to(server: Server, handler: Handler) -> Connection:
-    entry = server.settings.entry
-    assert isinstance(entry, Entry)
-    return StdioConnection(server.name, entry, handler)
+def connector(name: str, entry: Entry | RemoteEntry) -> Callable[[Handler], Connection]:
+    """What makes a server's connections. Those of a remote one share its token."""
+    if isinstance(entry, Entry):
+        return functools.partial(StdioConnection, name, entry)
+    return functools.partial(RemoteConnection, Remote(name, entry))

@@ -13,7 +13,7 @@ from handoffs.bridge import gating, stateless
 from handoffs.bridge.calls import Call
 from handoffs.bridge.catalog import DEFAULT_TIMEOUT_S, Tool, policy_of
 from handoffs.bridge.control import Health
-from handoffs.bridge.launcher import Launcher
+from handoffs.bridge.launcher import Launcher, connector
 from handoffs.bridge.requests import Refused, Request
 from handoffs.bridge.sessions import Session
 from handoffs.bridge.settings import ServerSettings
@@ -67,6 +67,7 @@ class Server:
             self._let_go_of_all()
         if settings.entry != old.entry:
             self.health, self.last_failure = "unknown", ""
+            self.launcher.connect = connector(self.name, settings.entry)
             self.bridge.spawn(self.recycle())
         if self.policies != policies:
             for uplink in self.uplinks:

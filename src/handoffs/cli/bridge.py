@@ -10,7 +10,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from handoffs.cli import connecting, wiring
+from handoffs.cli import connecting, wiring, workstation
 from handoffs.cli.screen import Line, safe, standard_screens
 from handoffs.core.errors import UsageError
 
@@ -55,7 +55,8 @@ def serve(
     file = None if command else (config or home.config).absolute()
     plan = Plan(file=file, command=command, host=host, port=port, auth=not no_auth, ledger=ledger)
     serving = Serving(plan, home)
-    _log_to(home.made(home.logs) / "bridge.log", quiet)
+    home.made(home.logs)
+    _log_to(home.log, quiet)
 
     def on_ready(urls: list[str]) -> None:
         logging.getLogger("handoffs.bridge").info("Listening at %s", serving.url)
@@ -98,7 +99,8 @@ def _log_to(file: Path, quiet: bool) -> None:
     logger = logging.getLogger("handoffs")
     logger.setLevel(logging.INFO)
     kept = RotatingFileHandler(file, maxBytes=LOG_BYTES, backupCount=1, encoding="utf-8")
-    for handler in [kept] if quiet else [kept, logging.StreamHandler(sys.stderr)]:
+    handlers: list[logging.Handler] = [kept] if quiet else [kept, logging.StreamHandler(sys.stderr)]
+    for handler in handlers:
         handler.setFormatter(_AsText("%(asctime)s %(source)s: %(message)s", "%Y-%m-%d %H:%M:%S"))
         logger.addHandler(handler)
 
@@ -107,6 +109,14 @@ commands = App(name="bridge", help="Keep MCP servers running, with at-most-once 
 _IN_ORDER: list[Callable[..., object]] = [
     wiring.wire,
     wiring.unwire,
+    workstation.start,
+    workstation.stop,
+    workstation.status,
+    workstation.logs,
+    workstation.reload,
+    workstation.recycle,
+    workstation.doctor,
+    workstation.autostart,
     serve,
     connecting.connect,
     token,
