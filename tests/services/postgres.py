@@ -63,7 +63,7 @@ class Postgres:
         self.password = secrets.token_hex(8)
         self.folder = Path(tempfile.mkdtemp(prefix="handoffs-postgres-", dir=parent))
         self.data = self.folder / "data"
-        self.process = None
+        self.process = self._primary = None
         self._spare = {}
         self._names = (f"ledger_{number}" for number in itertools.count())
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -105,6 +105,12 @@ class Postgres:
         execute(self.url(new), emptying)
         spare.append(self.url(new))
 
+    def standby(self):
+        """Another server, not yet started, that will follow this one."""
+        other = Postgres(primary_conninfo=self.url())
+        other.password, other._primary = self.password, self
+        return other
+
     def start(self):
         """Returns once it takes connections. The port stays the same across restarts."""
         place = {"listen_addresses": "127.0.0.1", "port": self.port, "unix_socket_directories": ""}
@@ -137,6 +143,11 @@ class Postgres:
         if os.geteuid() == 0:
             for path in (self.folder, password):
                 shutil.chown(path, "nobody")
+        if self._primary:
+            source = ["-d", self._primary.url(), "--checkpoint=fast", "--no-sync"]
+            assert self._spawn("pg_basebackup", "-D", self.data, *source).wait() == 0, self.log()
+            (self.data / "standby.signal").touch()
+            return
         # MD5, since the key stretching of SCRAM would be most of a short test's time.
         options = ["-U", "postgres", "-A", "md5", "--pwfile", password, "-E", "UTF8", "--no-locale"]
         assert self._spawn("initdb", self.data, "--no-sync", *options).wait() == 0, self.log()

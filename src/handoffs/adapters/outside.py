@@ -16,6 +16,7 @@ from handoffs.core.outcomes import BaseOutcome, Completed, NotCompleted, Outcome
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import explain
 from handoffs.core.secrets import CREDENTIAL_NAME, Secrets
+from handoffs.ledger.location import shown
 from handoffs.runtime.clock import Duration
 from handoffs.runtime.effects.declaring import EffectTarget
 from handoffs.runtime.effects.guards import chooser_of
@@ -155,7 +156,8 @@ class Credentials(Secrets):
         self.known |= run.secrets.known
         self.values = dict(inherited)
         for name, text in inherited.items():
-            if len(text) >= _SHORTEST_INHERITED and CREDENTIAL_NAME.search(name):
+            is_named_so = len(text) >= _SHORTEST_INHERITED and CREDENTIAL_NAME.search(name)
+            if is_named_so or shown(text) != text:  # such as a ledger's URL with its password
                 self._learn(text)
         for name, value in (given(run.deps) if callable(given) else given).items():
             if not isinstance(value, str | SecretStr):

@@ -56,10 +56,11 @@ def _check_url(url: str) -> None:
     """Refuse one in which a part of the password could be taken for something that is shown."""
     user, host = r"[^@/?#\[\]]*", r"([\w.%-]*|\[[\w:.%]+\])(:\d+)?"
     options = r"\w+=[^@#&]*(&\w+=[^@#&]*)*"
-    if not re.fullmatch(rf"\w+://({user}@)?{host}(,{host})*(/[^@?#]*)?(\?{options})?", url):
+    whole = rf"\w+://({user}@)?{host}(,{host})*(/[^@?#]*)?(\?{options})?"
+    if not (url.isascii() and re.fullmatch(whole, url)):
         raise UsageError(
             "The ledger's URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-            "and within a part write @ as %40, / as %2F, ? as %3F, # as %23 and [ ] as %5B %5D."
+            "and percent-encode odd characters within a part: @ as %40, / as %2F, # as %23."
         )
 
 

@@ -10,6 +10,7 @@ from handoffs.ledger.postgres import link, news
 from handoffs.ledger.store import Cell, Put, RunRow, Write
 from handoffs.runtime import host
 from tests.ledger.postgres.proxy import MARK
+from tests.services.postgres import Postgres
 from tests.support import query, until
 
 CLAIM = Write("r", records=[("r", "a", MARK)], puts=[Put(Cell("s", "k", b"1"), expect=0)])
@@ -119,6 +120,33 @@ async def test_a_run_goes_on_through_a_crash_of_the_database_and_writes_once(pos
         assert ((await hf.run(flow)).value, sorted(written)) == ({"completed"}, list(range(40)))
     finally:
         await restarts[0]
+
+
+async def test_a_standby_is_refused_until_it_is_promoted_and_then_the_run_goes_on_there():
+    written = []
+
+    @hf.effect(key=lambda n: n)
+    async def write(n: int) -> None:
+        written.append(n)
+        if n == 10:
+            primary.stop(crash=True)
+            query(standby.url(), "SELECT pg_promote(wait => false)")
+
+    @hf.flow
+    async def flow():
+        return {each.status for each in await hf.fan_out(write, range(20))}
+
+    synchronous = "SELECT FROM pg_stat_replication WHERE sync_state = 'sync'"
+    with Postgres() as primary, primary.standby() as standby:
+        query(primary.url(), "ALTER SYSTEM SET synchronous_standby_names = '*'")
+        query(primary.url(), "SELECT pg_reload_conf()")
+        await until(lambda: query(primary.url(), synchronous))
+        with pytest.raises(hf.LedgerError, match="Give the address of the primary"):
+            await hf.run(flow, ledger=standby.url())
+        both = primary.url().replace("@", f"@127.0.0.1:{standby.port},")
+        for _ in ("through the failover", "again, with the keys that were claimed before it"):
+            assert (await hf.run(flow, ledger=both)).value == {"completed"}
+    assert sorted(written) == list(range(20))
 
 
 async def test_an_outage_that_outlasts_patience_sends_no_effect_and_the_run_resumes(

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import handoffs as hf
+from handoffs.adapters.command import Command
 from tests.support import on_disk, until
 
 MACHINE = """
@@ -127,3 +128,9 @@ def test_the_command_line_takes_a_url_and_never_shows_its_password(
     assert "that one" in command("runner", "--once", "--json")  # by a runner in that folder
     assert "has no run" in command("resume", "none")
     assert postgres.password.encode() not in on_disk(ledger)
+
+
+async def test_a_command_that_prints_its_environment_records_no_password(ledger, postgres):
+    outcome = await hf.run(Command("env", ["printenv", "HANDOFFS_LEDGER"], read_only=True))
+    assert outcome.status == "completed"
+    assert postgres.password not in f"{outcome.value} {on_disk(ledger)}"

@@ -40,14 +40,9 @@ async def test_a_newer_format_is_refused(connect, ledger):
         await connect()
 
 
-async def test_a_server_without_fsync_and_a_standby_are_refused(connect):
-    with Postgres(fsync="off") as server:
-        with pytest.raises(hf.LedgerError, match="fsync=off"):
-            await connect(server.url())
-        (server.data / "standby.signal").touch()
-        server.restart()
-        with pytest.raises(hf.LedgerError, match="Give the address of the primary"):
-            await connect(server.url())
+async def test_a_server_without_fsync_is_refused(connect):
+    with Postgres(fsync="off") as server, pytest.raises(hf.LedgerError, match="fsync=off"):
+        await connect(server.url())
 
 
 async def test_the_privileges_in_the_manual_suffice(connect, ledger):
@@ -73,7 +68,8 @@ async def test_the_privileges_in_the_manual_suffice(connect, ledger):
         ("postgresql://postgres@{server}/postgres?password=hunter2", "Check the user"),
         ("postgresql://postgres:{password}@{server}/none", "createdb"),
         ("postgresql://postgres:hunter2@{nobody}/db?sslpassword=hunter2", "cannot be reached"),
-        ("postgresql://postgres:hunter2@{server}/db?sslmode=sometimes", "malformed"),
+        ("postgresql://postgres:hunter2@{server}/db?sslmode=sometimes", "`sslmode` parameter must"),
+        ("postgresql://postgres:hunter2℀@{server}/db", "percent-encode"),
         ("postgresql://postgres:hunter2@{server}/db?hunter2", "malformed"),
         ("postgresql://postgres:hunter2/db", "malformed"),
         ("postgresql://postgres:hunter2/x@{server}/db", "%2F"),

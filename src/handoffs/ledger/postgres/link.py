@@ -18,15 +18,19 @@ from handoffs.ledger.location import shown
 
 T = TypeVar("T")
 Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
+Work: TypeAlias = Callable[["Connection", float], Awaitable[T]]
+Room: TypeAlias = contextlib.AbstractAsyncContextManager[None]
 
 ANSWER_S = 5.0  # a connection that is silent for this long is replaced; each try gets twice as long
 PATIENCE_S = 30.0  # how long a restart or a failover is waited out
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 0.5
 _READERS = 4
+_ANY_ROOM = contextlib.nullcontext()  # a commit never queues behind readers
 _CLOCK_READ_EVERY_S = 5.0
 
 _FAILURES = (
     OSError,
+    ValueError,
     asyncpg.PostgresError,
     asyncpg.InterfaceError,
     asyncpg.InternalClientError,
@@ -38,12 +42,13 @@ _ADVICE = {
     "28": "Check the user and the password, in the URL, PGPASSWORD or ~/.pgpass.",
     "3D000": "Create it with `createdb`; handoffs adds its own tables.",
     "42501": "Grant this user the privileges that docs/postgres.md lists.",
+    "42704": "Take that option out of the URL.",
     "53100": "Free some space on its disk, then resume the run.",
 }
 
 
 def _may_pass(error: Exception) -> bool:
-    is_an_answer = isinstance(error, asyncpg.PostgresError | LedgerError)
+    is_an_answer = isinstance(error, asyncpg.PostgresError | LedgerError | ValueError)
     return not is_an_answer or _state(error).startswith(_PASSING)
 
 
@@ -108,12 +113,12 @@ class Link:
             raise self._explain(error) from None
 
     async def read(self, query: str, *parameters: Any) -> list[asyncpg.Record]:
-        async with self._readers:
-            return await self.persist(lambda connection, _: connection.fetch(query, *parameters))
+        def fetch(connection: Connection, _: float) -> Awaitable[list[asyncpg.Record]]:
+            return connection.fetch(query, *parameters)
 
-    async def persist(
-        self, work: Callable[[Connection, float], Awaitable[T]], extra_s: float = 0.0
-    ) -> T:
+        return await self.persist(fetch, room=self._readers)
+
+    async def persist(self, work: Work[T], extra_s: float = 0.0, room: Room = _ANY_ROOM) -> T:
         """Do work that is safe to repeat, until it succeeds or patience runs out.
 
         It is given the database's time at which that try is abandoned. An error is raised only
@@ -124,7 +129,7 @@ class Link:
         while not self._closed:
             ends_at = time.monotonic() + limit_s + extra_s
             try:
-                return await self._try(work, ends_at)
+                return await self._try(work, ends_at, room)
             except (*_FAILURES, LedgerError) as error:
                 now = time.monotonic()
                 if _may_pass(error):
@@ -140,11 +145,11 @@ class Link:
                 raise self._explain(error) from None
         raise LedgerError(f"The ledger {self.location} is closed. Open a Runtime.")
 
-    async def _try(self, work: Callable[[Connection, float], Awaitable[T]], ends_at: float) -> T:
-        connection = self._idle.pop() if self._idle else None
+    async def _try(self, work: Work[T], ends_at: float, room: Room) -> T:
+        connection = None
         try:
-            async with asyncio.timeout(ends_at - time.monotonic()):
-                connection = connection or await self._connect()
+            async with asyncio.timeout(ends_at - time.monotonic()), room:
+                connection = self._idle.pop() if self._idle else await self._connect()
                 result = await work(connection, self.clock.now() + ends_at - time.monotonic())
         except BaseException as error:
             if connection:
@@ -165,10 +170,6 @@ class Link:
                     self._url, timeout=ANSWER_S, target_session_attrs=SessionAttribute.read_write
                 )
                 break
-            except ValueError:  # its words may quote the password
-                raise LedgerError(
-                    f"The ledger {self.location} has a malformed URL. Check its port and options."
-                ) from None
             except (TimeoutError, asyncio.CancelledError) as error:
                 self._url = _next_host_first(self._url)
                 if not hosts_left or isinstance(error, asyncio.CancelledError):
@@ -188,6 +189,8 @@ class Link:
         cause = str(getattr(error, "message", None) or error).rstrip(".") or "it does not answer"
         if isinstance(error, asyncpg.TargetServerAttributeNotMatched):
             problem = "is read-only, as a standby is. Give the address of the primary."
+        elif isinstance(error, ValueError | FileNotFoundError):
+            problem = f"cannot be used ({cause}). Check the URL's options, and its certificates."
         elif _may_pass(error):
             problem = f"cannot be reached ({cause}). Check the server and its address."
         else:

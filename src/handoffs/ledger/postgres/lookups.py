@@ -19,6 +19,7 @@ class Lookups:
 
     def find(self, id: str) -> asyncio.Future[tuple[Any, ...] | None]:
         """The rest of that row, from a query that begins after this call."""
+        id.encode()  # one that is no text fails alone, and not with those that it would join
         if not self._waiting:
             self._readers.add(reader := asyncio.create_task(self._read()))
             reader.add_done_callback(self._readers.discard)

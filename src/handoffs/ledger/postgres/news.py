@@ -53,8 +53,9 @@ class News:
             self._advance()
 
     async def _notify(self) -> None:
-        with contextlib.suppress(LedgerError):
-            async with self._committing:  # between two commits, it needs no second connection
+        with contextlib.suppress(LedgerError, TimeoutError):
+            # Between two commits, it needs no second connection.
+            async with self._committing, asyncio.timeout(ANSWER_S):
                 await self._link.read("SELECT pg_notify($1, $2)", _CHANNEL, self._sender)
 
     async def _keep_telling(self) -> None:
