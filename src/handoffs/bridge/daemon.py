@@ -82,6 +82,6 @@ def _ready(home: Home, pid: int, output: Path) -> Address:
             time.sleep(_POLL_S)
     if found := running(home):  # which may be one that was started in another way meanwhile
         return found
-    said = output.read_text(errors="replace").strip()[-_CAUSE_CHARS:]
+    said = output.read_text(errors="replace").strip().removeprefix("Error: ")[-_CAUSE_CHARS:]
     cause = said or f"It did not listen within {START_S:g} s. See `handoffs bridge logs`."
     raise UsageError(f"The bridge did not start. {cause}")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import App, Parameter
+from cyclopts import App, Group, Parameter
 
 from handoffs.cli import connecting, wiring, workstation
 from handoffs.cli.screen import Line, safe, standard_screens
@@ -105,7 +105,12 @@ def _log_to(file: Path, quiet: bool) -> None:
         logger.addHandler(handler)
 
 
-commands = App(name="bridge", help="Keep MCP servers running, with at-most-once tool calls.")
+commands = App(
+    name="bridge",
+    help="Keep MCP servers running, with at-most-once tool calls.",
+    group=Group("Serve", sort_key=0.5),  # after "Run"
+    group_commands=Group("Commands"),
+)
 _IN_ORDER: list[Callable[..., object]] = [
     wiring.wire,
     wiring.unwire,
