@@ -74,6 +74,7 @@ class Connection(abc.ABC):
 
     welcome: eras.Welcome
     pid: int | None = None
+    _probe_s: float | None = 1.0  # after which a server may have ignored `server/discover`
 
     def __init__(self, name: str, handler: Handler) -> None:
         self.name, self.handler = name, handler
@@ -125,7 +126,7 @@ class Connection(abc.ABC):
         """Shake hands. Raises `NotSent`, and then leaves no process."""
         try:
             async with asyncio.timeout(startup_s):
-                self.welcome = await eras.handshake(self._ask_first, greeting)
+                self.welcome = await eras.handshake(self._ask_first, greeting, self._probe_s)
         except (TimeoutError, ConnectionError) as error:
             raise self._not_started(
                 str(error) or f"it was not ready in {startup_s:g} s; raise `startup`"

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ipaddress
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -84,9 +86,15 @@ class Entry(msgspec.Struct, frozen=True):
         return [each for each in found if len(each) >= _SHORTEST_CREDENTIAL]
 
     def masked(self, text: str) -> str:
-        for credential in self.credentials:
+        return without(self.credentials, text)
+
+
+def without(credentials: Iterable[str], text: str) -> str:
+    """The longest go first, since one may hold another."""
+    for credential in sorted(credentials, key=len, reverse=True):
+        if len(credential) >= _SHORTEST_CREDENTIAL:
             text = text.replace(credential, "<secret>")
-        return text
+    return text
 
 
 class TokenCommand(msgspec.Struct, frozen=True):
@@ -105,6 +113,14 @@ class RemoteEntry(msgspec.Struct, frozen=True):
 
     def __repr__(self) -> str:  # any part may hold a credential
         return "<remote entry>"
+
+    @property
+    def is_loopback(self) -> bool:
+        host = urlsplit(self.url).hostname or ""
+        try:
+            return ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            return host == "localhost"
 
 
 def filled(text: str, what: str) -> str:

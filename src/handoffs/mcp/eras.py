@@ -9,6 +9,7 @@ Silence alone is never read as an era: the server may still be starting.
 from __future__ import annotations
 
 import asyncio
+import functools
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, TypeAlias
 
@@ -21,6 +22,7 @@ from handoffs.mcp.wire import Message
 
 Era: TypeAlias = Literal["legacy", "modern"]
 Ask: TypeAlias = Callable[[str, Any], Awaitable[Message]]
+_Way: TypeAlias = Callable[[Ask, "Greeting"], Awaitable["Welcome | str"]]
 
 LEGACY_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 MODERN_VERSION = "2026-07-28"
@@ -39,7 +41,6 @@ HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION = -32020, -32021, -3202
 
 _CACHEABLE = ("/list", "resources/read", "server/discover")
 _LEGACY_CODES = {-32002: wire.INVALID_PARAMS, -32042: wire.INTERNAL_ERROR}
-_PROBE_S = 1.0
 
 
 class Greeting(msgspec.Struct, frozen=True):
@@ -116,12 +117,13 @@ def subscription_end(id: int | str | None) -> Message:
     return wire.reply(id, {"resultType": "complete", "_meta": {SUBSCRIPTION_KEY: id}})
 
 
-async def handshake(ask: Ask, greeting: Greeting) -> Welcome:
+async def handshake(ask: Ask, greeting: Greeting, probe_s: float | None) -> Welcome:
     """Raises `NotSent` if it speaks no version of ours. The caller sets the time limit."""
-    # The last `_discover` is for a slow server that took the first one after all.
-    ways = [_discover, _initialize, _discover][greeting.era == "legacy" :]
+    discover = functools.partial(_discover, probe_s=probe_s)
+    # The last `discover` is for a slow server that took the first one after all.
+    ways: list[_Way] = [discover, _initialize, discover]
     refusals = []
-    for way in ways:
+    for way in ways[greeting.era == "legacy" :]:
         answer = await way(ask, greeting)
         if isinstance(answer, Welcome):
             return answer
@@ -142,17 +144,17 @@ async def _initialize(ask: Ask, greeting: Greeting) -> Welcome | str:
     return f"initialize got {_shown(reply)}"
 
 
-async def _discover(ask: Ask, greeting: Greeting) -> Welcome | str:
+async def _discover(ask: Ask, greeting: Greeting, probe_s: float | None) -> Welcome | str:
     probe = asyncio.ensure_future(ask("server/discover", {"_meta": greeting.envelope}))
     waits = [probe]
     try:
-        await asyncio.wait(waits, timeout=_PROBE_S)
+        await asyncio.wait(waits, timeout=probe_s)
         if not probe.done():
             # Some legacy servers ignore what they do not know. A reply to a later request, even
             # a refusal, tells such a server from one that has not begun to read.
             waits.append(asyncio.ensure_future(ask("ping", None)))
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-            await asyncio.wait([probe], timeout=_PROBE_S)
+            await asyncio.wait([probe], timeout=probe_s)
         if not probe.done():
             return "server/discover got no answer"
     finally:

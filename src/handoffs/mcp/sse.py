@@ -16,10 +16,15 @@ class Events:
     def __init__(self) -> None:
         self.last_id = ""
         self.retry_s: float | None = None
-        self.begin()
+        self.has_begun = False
+        self._clear()
 
     def begin(self) -> None:
         """A new connection: half an event from the last one is dropped."""
+        self.has_begun = True
+        self._clear()
+
+    def _clear(self) -> None:
         self._line, self._data = bytearray(), bytearray()
         self._id, self._kind = self.last_id, b""
         self._is_first, self._after_cr = True, False

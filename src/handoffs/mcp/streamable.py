@@ -54,6 +54,14 @@ class Refusal(Exception):
         with contextlib.suppress(ValueError):
             self.reply = next((each for each in wire.parse(body) if each.error), None)
 
+    @property
+    def lost_session(self) -> bool:
+        """Many servers say so with 400, in place of the specification's 404."""
+        if self.status == 404 and self.reply and eras.code_of(self.reply) == wire.METHOD_NOT_FOUND:
+            return False
+        is_meant = self.status == 404 or (self.status == 400 and "session" in str(self).lower())
+        return is_meant and self.session is not None
+
 
 class Streamable:
     """It raises `NotSent`, `ServerLost` or `Refusal`. `hear` gets all but the replies."""
@@ -71,7 +79,10 @@ class Streamable:
         )
 
     async def ask(self, request: Message) -> Message:
-        """Its reply, which may be an error."""
+        """Its reply, which may be an error.
+
+        A call whose headers were found wanting has not run, and goes again with the right ones.
+        """
         reply = await self._ask(request)
         is_call = request.method == "tools/call" and eras.version_in(request)
         if is_call and reply.error and eras.code_of(reply) == eras.HEADER_MISMATCH:
@@ -85,11 +96,9 @@ class Streamable:
         """A notification, or the reply to a server's request."""
         (await self._open("POST", self._headers_of(message), message)).release()
 
-    async def listen(self, events: Events, on_open: Callable[[], object] = lambda: None) -> None:
+    async def listen(self, events: Events) -> None:
         """The legacy era's GET stream, until its connection ends."""
-        response = await self._get(events)
-        on_open()
-        await self._read(response, events, None)
+        await self._read(await self._get(events), events, None)
 
     async def close(self, always_delete: bool = False) -> None:
         try:
@@ -104,7 +113,7 @@ class Streamable:
         try:
             response = await self._open("POST", self._headers_of(request), request)
         except Refusal as refusal:
-            is_reply = refusal.status == 400 or (refusal.status == 404 and not refusal.session)
+            is_reply = refusal.status in (400, 404) and not refusal.lost_session
             if is_reply and refusal.reply and refusal.reply.id == request.id:
                 return refusal.reply
             raise
@@ -136,7 +145,7 @@ class Streamable:
             if not events.last_id or eras.version_in(request) or failures > _RESUMPTIONS:
                 raise ServerLost(problem)
             opened = None
-            await asyncio.sleep(RECONNECT_S if events.retry_s is None else events.retry_s)
+            await asyncio.sleep(events.retry_s or RECONNECT_S)
 
     async def _read(
         self, response: aiohttp.ClientResponse, events: Events, request: Message | None
@@ -170,7 +179,7 @@ class Streamable:
         url, theirs = await self._locate()
         taken = set(map(str.lower, ours))
         sent = {name: it for name, it in theirs.items() if name.lower() not in taken} | dict(ours)
-        with _as_our_errors():
+        with _as_our_errors(ValueError):
             response = await self._http.request(
                 verb, url, data=message and encode(message), headers=sent, allow_redirects=False
             )
@@ -242,10 +251,11 @@ async def _messages(response: aiohttp.ClientResponse, events: Events) -> AsyncGe
 
 
 @contextlib.contextmanager
-def _as_our_errors() -> Iterator[None]:
+def _as_our_errors(*more: type[Exception]) -> Iterator[None]:
+    kinds = (aiohttp.ClientError, OSError, *more)
     try:
         yield
-    except (aiohttp.ClientError, OSError) as error:
+    except kinds as error:
         # Most of aiohttp's own words quote the URL, which may hold a credential.
         if isinstance(error, aiohttp.ClientConnectorError):
             raise Unreached(str(error)) from None
