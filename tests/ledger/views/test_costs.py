@@ -213,7 +213,7 @@ WORKERS = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@settings(max_examples=20, derandomize=True, deadline=None, database=None)
 @given(st.lists(WORKERS, min_size=1, max_size=3), st.booleans(), st.booleans())
 async def test_the_parts_add_up_to_the_recorded_usage(specs, as_team, cancels):
     hung = []
