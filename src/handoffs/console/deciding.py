@@ -16,7 +16,7 @@ from handoffs.ledger import views
 from handoffs.ledger.views import View
 from handoffs.runtime import typed
 
-_LISTED = 200
+_LISTED = 100
 
 
 class _Decision(msgspec.Struct, forbid_unknown_fields=True):
@@ -37,8 +37,9 @@ def _digest_of(item: InboxItem) -> str:
 
 async def inbox(request: web.Request) -> View:
     shown = shown_for(request)
-    waiting = await (await shown.runtime()).inbox() if shown.exists else []
-    return {"items": [views.item_brief(each) for each in waiting[:_LISTED]], "count": len(waiting)}
+    cells = await shown.waiting() if shown.exists else []
+    listed = (msgspec.json.decode(cell.body, type=InboxItem) for cell in cells[:_LISTED])
+    return {"items": [views.item_brief(each) for each in listed], "count": len(cells)}
 
 
 async def item(request: web.Request) -> View:

@@ -12,6 +12,8 @@ from handoffs.bridge import home
 from handoffs.core.errors import UsageError
 from handoffs.ledger import views
 from handoffs.ledger.history import History
+from handoffs.ledger.store import Cell
+from handoffs.runtime import inbox
 from handoffs.runtime.runtime import Runtime
 
 _HISTORIES_KEPT = 4
@@ -59,6 +61,10 @@ class Shown:
             if len(self._histories) > _HISTORIES_KEPT:
                 del self._histories[next(iter(self._histories))]
         return history
+
+    async def waiting(self) -> list[Cell]:
+        """The open inbox items, oldest first. Decoding them all would be most of a list's time."""
+        return await (await self.runtime()).host.ledger.store.open_cells(inbox.SPACE)
 
     async def standing(self, run: str) -> views.View:
         """Its row, and the command that continues it. No command continues a host's call."""

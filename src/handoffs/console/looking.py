@@ -15,7 +15,6 @@ from handoffs.ledger import views
 from handoffs.ledger.history import History
 from handoffs.ledger.views import View
 from handoffs.ledger.views.costs import costs_of
-from handoffs.runtime import inbox
 
 _PAGE = 50
 _LISTED = 20
@@ -35,7 +34,7 @@ async def news(request: web.Request) -> View:
     for name, each in request.app[LEDGERS].items():
         if each.exists:
             store = (await each.runtime()).host.ledger.store
-            waiting = len(await store.open_cells(inbox.SPACE))
+            waiting = len(await each.waiting())
             ledgers.append({"name": name, "location": store.location, "waiting": waiting})
     return {"mark": str(mark), "ledgers": ledgers}
 
