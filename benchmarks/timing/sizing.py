@@ -116,7 +116,8 @@ def main() -> None:
         for workload in options.workloads:
             table += [measure(server, workload, n, options.seconds) for n in options.processes]
     print_table(table)
-    print(f"\nCosts are for one handoff, effect or read. {os.cpu_count()} cores.")
+    print("\nCommits include those that lost a race. Costs are for one handoff, effect or read.")
+    print(f"{os.cpu_count()} cores.")
 
 
 if __name__ == "__main__":

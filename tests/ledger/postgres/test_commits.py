@@ -84,5 +84,5 @@ async def test_old_receipts_are_cleared_by_some_new_writers(connect, ledger):
     store = await connect()
     execute(ledger, "INSERT INTO receipts VALUES (1, 1, 'o', 0), (2, 1, 'o', 'infinity')")
     store._writer = 64
-    await store.commit([])
+    await store.commit([Write()])
     assert query(ledger, "SELECT writer FROM receipts ORDER BY 1") == [(2,), (64,)]

@@ -48,6 +48,18 @@ async def test_a_first_try_that_arrives_after_its_repeat_does_nothing(connect, p
     assert await bodies(store) == [MARK, *later]
 
 
+async def test_a_write_that_was_turned_down_does_not_land_when_its_first_try_arrives(
+    connect, proxy
+):
+    store, other = await connect(proxy.url), await connect()
+    await other.commit([Write(puts=CLAIM.puts)])
+    proxy.fault = proxy.deliver_late
+    assert await store.commit([CLAIM]) == ["conflict"]
+    await other.commit([Write(puts=[Put(Cell("s", "k", b""))])])
+    await proxy.release()
+    assert await bodies(store) == []
+
+
 async def test_a_commit_that_was_given_up_never_lands(connect, proxy, request):
     store, other = await connect(proxy.url), await connect()
     await store.commit([])
@@ -181,7 +193,7 @@ async def test_an_outage_that_outlasts_patience_sends_no_effect_and_the_run_resu
 async def test_a_database_that_has_forgotten_commits_takes_no_more(connect, ledger):
     store = await connect()
     for _ in range(2):
-        await store.commit([])
+        await store.commit([Write()])
     query(ledger, "UPDATE receipts SET number = 1")  # as on a standby that was one commit behind
     with pytest.raises(hf.LedgerError, match="lost commits"):
         await store.commit([CLAIM])

@@ -2,8 +2,7 @@
 
 CREATE TABLE handoffs.settings (key bytea NOT NULL, seal text NOT NULL);
 INSERT INTO handoffs.settings VALUES (
-    sha256(uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid())),
-    ''
+    sha256(uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid())), ''
 );
 
 -- A position is drawn while its run is locked, so within a run their order is that of the commits.
@@ -41,7 +40,7 @@ CREATE TABLE handoffs.cells (
     open boolean NOT NULL,
     version bigint NOT NULL,
     position bigint NOT NULL DEFAULT nextval('handoffs.positions')
-);
+) WITH (fillfactor = 70);  -- room for a new version on the same page, which spares the indexes
 CREATE INDEX open_cells ON handoffs.cells (space, position) WHERE open;
 
 CREATE TABLE handoffs.blobs (hash text COLLATE "C" PRIMARY KEY, body bytea NOT NULL);
@@ -72,7 +71,7 @@ BEGIN
     END IF;
 END $$;
 
--- The bytes that a part of a write points to. They travel beside the JSON, which could not hold them.
+-- The bytes that a part of a write points to. They travel beside the JSON, which holds only text.
 CREATE FUNCTION handoffs.body(bodies bytea, part jsonb) RETURNS bytea LANGUAGE sql IMMUTABLE
 RETURN substring(bodies FROM (part -> 'at')::integer + 1 FOR (part -> 'size')::integer);
 
@@ -160,10 +159,11 @@ END $$;
 
 -- A writer's commit with this number lands once, however often it is sent, and never after it
 -- expires. It commits by itself, so a client that stalls at any byte is holding no lock.
--- `answer` is `landed` (with the verdicts), `refused` (with the seal), `late` or `forgotten`.
+-- `answer` is `judged` (with the verdicts), `refused` (with the seal), `late` or `forgotten`.
 CREATE PROCEDURE handoffs.commit(
-    ledger_key bytea, writer_id bigint, commit_number bigint, last_landed bigint, expires float8,
-    names text, writes jsonb, bodies bytea, OUT answer text, OUT detail text, OUT clock float8
+    ledger_key bytea, writer_id bigint, commit_number bigint, last_landed bigint,
+    is_repeat boolean, expires float8, names text, writes jsonb, bodies bytea,
+    OUT answer text, OUT detail text, OUT clock float8
 ) LANGUAGE plpgsql AS $$
 DECLARE
     known record;
@@ -179,7 +179,7 @@ BEGIN
     clock := date_part('epoch', clock_timestamp());
 
     IF known.number = commit_number THEN
-        answer := 'landed';
+        answer := 'judged';
         detail := known.verdicts;
     ELSIF known.number > commit_number OR clock >= expires THEN
         answer := 'late';
@@ -189,12 +189,13 @@ BEGIN
     ELSIF known.number < last_landed THEN
         answer := 'forgotten';
     ELSE
-        answer := 'landed';
+        answer := 'judged';
         detail := handoffs.apply(writes, bodies);
     END IF;
 
-    -- A commit that is read back writes too, and so waits for standbys that its first try may not have.
-    IF answer = 'landed' THEN
+    -- A repeat always writes: that shuts out a first try that is still on its way, and waits for
+    -- standbys. A first try that changed nothing need not keep others waiting for the disk.
+    IF answer = 'judged' AND (is_repeat OR detail LIKE '%o%') THEN
         INSERT INTO handoffs.receipts VALUES (writer_id, commit_number, detail, clock)
         ON CONFLICT (writer) DO UPDATE SET number = commit_number, verdicts = detail, at = clock;
     END IF;

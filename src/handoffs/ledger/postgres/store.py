@@ -27,7 +27,7 @@ _CELL = ", ".join(TABLES["cells"])
 _HAS_TEXT = " OR ".join(
     f'strpos(lower({name}), lower({{0}} COLLATE "C")) > 0' for name in ("id", "flow", "note")
 )
-_COMMIT = "CALL handoffs.commit($1, $2, $3, $4, $5, $6, $7, $8, NULL, NULL, NULL)"
+_COMMIT = "CALL handoffs.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, NULL, NULL, NULL)"
 _VERDICTS: dict[str, Verdict] = {"o": "ok", "f": "fenced", "c": "conflict"}
 
 
@@ -84,9 +84,11 @@ class PostgresStore:
 
         async def send(connection: Connection, expires: float) -> list[Verdict]:
             nonlocal latest
-            latest, asked_at = min(latest, expires + _RECEIPT_TRUSTED_S), time.monotonic()
-            rows = await connection.fetch(_COMMIT, *identity, min(expires, latest), *arguments)
-            answer, detail, now = rows[0]
+            is_repeat, latest = latest < math.inf, min(latest, expires + _RECEIPT_TRUSTED_S)
+            asked_at = time.monotonic()
+            [(answer, detail, now)] = await connection.fetch(
+                _COMMIT, *identity, is_repeat, min(expires, latest), *arguments
+            )
             self._link.clock.learn(now, asked_at)
             if answer == "late":
                 raise TimeoutError
@@ -101,7 +103,8 @@ class PostgresStore:
             return [_VERDICTS[letter] for letter in detail]
 
         verdicts = await self._link.persist(send, (len(json) + len(bodies)) / _SLOWEST_BYTES_PER_S)
-        self._last_landed = self._last_sent
+        if "ok" in verdicts:
+            self._last_landed = self._last_sent
         return verdicts
 
     async def run(self, id: str) -> RunRow | None:
