@@ -132,7 +132,8 @@ def main():
     ]
     print_table([["Handoffs a second", *SYSTEMS], *rows])
     print(
-        f"\nMedian of {options.repeats}. temporalio {version('temporalio')}, {os.cpu_count()} cores."
+        f"\nMedian of {options.repeats}. "
+        f"temporalio {version('temporalio')}, {os.cpu_count()} cores."
     )
 
 

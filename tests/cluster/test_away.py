@@ -8,7 +8,7 @@ from pydantic import BaseModel, SecretStr
 
 import handoffs as hf
 from handoffs.ledger import views
-from handoffs.runtime import queues
+from handoffs.runtime import alarms
 from handoffs.runtime.clock import Clock
 from handoffs.testing import ScriptedModel, tool_call
 from tests.cluster.support import held, held_through_cancels, note
@@ -410,7 +410,7 @@ async def test_a_long_sleep_and_a_question_on_a_queue_hold_no_runner(cluster, st
     async def wait() -> str:
         return await napper()
 
-    monkeypatch.setattr(queues, "LONG_SLEEP_S", 0.1)
+    monkeypatch.setattr(alarms, "LONG_SLEEP_S", 0.1)
     assert (await story(wait, queues=["far"])).status == "input_required"
     assert len(cluster.world.log) == 2
     assert (await decide(cluster, "answer", "yes")).value == "yes"

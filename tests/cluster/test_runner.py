@@ -8,7 +8,7 @@ from pydantic import SecretStr
 from temporalio.client import Client
 
 import handoffs as hf
-from handoffs.runtime import queues
+from handoffs.runtime import alarms
 from tests.cluster.support import held, note
 from tests.support import until
 
@@ -100,7 +100,7 @@ async def patient(seconds: float, ask: bool = False) -> str:
 
 @pytest.mark.parametrize("ask", [False, True])
 async def test_a_long_sleep_holds_no_runner_and_ends_on_time(cluster, monkeypatch, ask):
-    monkeypatch.setattr(queues, "LONG_SLEEP_S", 0.1)
+    monkeypatch.setattr(alarms, "LONG_SLEEP_S", 0.1)
     runner = await cluster.runner("a", patient)
     began = time.time()
     await cluster.client.start(patient, 2, ask, id="run")

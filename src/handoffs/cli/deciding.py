@@ -125,19 +125,22 @@ def _decide(
 ) -> int:
     session = options.session()
 
-    async def record() -> tuple[View, str]:
+    async def record() -> tuple[View, str, bool]:
         async with session.open(id) as runtime:
             decided = await decision(runtime)
-        if isinstance(decided, InboxItem):
-            return item_view(decided), decided.run
-        return effect_view(decided[0]), decided[1]
+            if isinstance(decided, InboxItem):
+                view, run = item_view(decided), decided.run
+            else:
+                view, run = effect_view(decided[0]), decided[1]
+            return view, run, await runtime.host.is_queued(run)
 
-    view, run = asyncio.run(record())
+    view, run, is_queued = asyncio.run(record())
     state = "approved" if view["state"] == "used" else view["state"]
     by = f" by {view['by']}" if view["by"] else ""
     recorded = Line(f"Recorded: {view['action'] or view['id']} is {state}{by}.")
     if not options.resume or RUN.fullmatch(run):
-        session.report(view, lambda: [recorded, session.hint("To continue", "resume", run)])
+        then = ("Its queue continues it", "show") if is_queued else ("To continue", "resume")
+        session.report(view, lambda: [recorded, session.hint(*then, run)])
         return COMPLETED
     from handoffs.cli import driving
 

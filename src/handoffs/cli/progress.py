@@ -120,6 +120,8 @@ class Progress:
         row = await self._host.ledger.store.run(self.history.run)
         if row and row.status in ACTIVE and not await self._host.is_free(row):
             self._said_waiting = True
+            if await self._host.is_queued(row.id):
+                return
             self._screen.say(
                 (f"Another live process owns run {row.id}. ", "yellow"),
                 "Waiting for it; if it stops, this one takes over.",

@@ -27,6 +27,8 @@ def step_spans(step: View, if_open: str = "running") -> list[Span]:
     if step["kind"] == "question":
         arguments = {"question": arguments.get("question")}
     spans += call(step["name"], arguments, 60)
+    if "queue" in step:
+        spans.append((f" on {step['queue']}", "dim"))
     if step["attempt"] > 1:
         spans.append((f" attempt {step['attempt']}", "yellow"))
     if step.get("inference") and "value" in step:

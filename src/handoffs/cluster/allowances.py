@@ -45,10 +45,12 @@ class Share:
         self._short: list[tuple[Account, str]] = []
 
     async def grant(self, request: Request) -> Grant:
-        step, more = self._step, request.more
+        step, more, recorded = self._step, request.more, self._recorded
         self._hold(request.used, has_spare=False)
         while True:
             await step.run.afford(**more)
+            if self._recorded is not recorded:  # its guest was recalled while it waited
+                return Grant()
             tightest = {name: min(step.accounts, key=lambda it: it.left(name)) for name in more}
             self._short = [
                 (it, name) for name, it in tightest.items() if it.left(name) < more[name]

@@ -26,6 +26,7 @@ from handoffs.core.facts import Fact
 from handoffs.core.outcomes import Cause, Completed
 from handoffs.ledger.records import Ended
 from handoffs.ledger.store import Write
+from handoffs.runtime import alarms
 from handoffs.runtime.branches import detached
 from handoffs.runtime.budgets import EXTENDABLE, used_below
 from handoffs.runtime.durable import Note
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 
 _FIRST_POLL_S = 0.01
 _LONGEST_POLL_S = 0.1
+_LONGEST_PAUSE_S = 30.0
 _POLLS_A_SECOND = 200  # for all of one run's visits together
 
 
@@ -99,6 +101,7 @@ class _Trip:
     """The visits to one recorded step, on behalf of a live one."""
 
     _visit: Visit | None = None
+    _pause_s = 0.0  # before the next visit, since whatever lost the last may lose that too
     _recalling: asyncio.Task[None] | None = None
 
     def __init__(self, away: Away, step: Step, id: str, queue: str) -> None:
@@ -107,6 +110,7 @@ class _Trip:
     async def visit(self, order: Order) -> Visit:
         """Post a visit, and return it when it is over and its records are taken in."""
         away, run = self._away, self._run
+        await run.clock.sleep(self._pause_s)
         if self._step.closed or run.history.cancel:
             await self._stand_by()
         ids = (*(away.part_of.ids if away.part_of else ()), os.urandom(8).hex())
@@ -124,6 +128,7 @@ class _Trip:
         if self._recalling or self._step.closed:
             await self._stand_by()
         self._come_home()
+        self._pause_s = min(self._pause_s * 2 + 0.1, _LONGEST_PAUSE_S) * (visit.state == "lost")
         return visit
 
     async def _follow(self, posted: Visit) -> Visit:
@@ -249,7 +254,7 @@ class _Handoff(_Trip):
         for id in visit.waits:
             run.inbox.notify(id)
         if visit.until:
-            await run.wait_parked(step, run.inbox.watch(visit.waits), visit.until)
+            await alarms.wait(step, run.inbox.watch(visit.waits), visit.until)
         elif visit.waits:
             await run.inbox.wait(step, run.inbox.watch(visit.waits))
 

@@ -19,7 +19,7 @@ from handoffs.cluster import visits
 from handoffs.cluster.allowances import Allowance
 from handoffs.cluster.away import Away
 from handoffs.cluster.mirrors import Mirror
-from handoffs.cluster.references import Lacking
+from handoffs.cluster.references import Lacking, Reference
 from handoffs.cluster.visits import Grant, Request, Visit
 from handoffs.core.effects import Effect
 from handoffs.core.errors import LedgerError, UsageError
@@ -30,8 +30,6 @@ from handoffs.ledger.records import Ended, Record, StepKind, Stored
 from handoffs.ledger.store import Put, RunRow, Write
 from handoffs.runtime.branches import detached
 from handoffs.runtime.durable import Note
-from handoffs.runtime.effects.settling import Settling
-from handoffs.runtime.recall import recall
 from handoffs.runtime.runs import Fenced, Run
 from handoffs.runtime.state.shared import RunStates
 from handoffs.runtime.steps import Closed, Step
@@ -73,16 +71,13 @@ class Guest(Run):
         self._conditions, self._revisions = visit.unless_recalled(), mirror.revisions
         self._asking = asyncio.Lock()
         self.away = Away(runner, self, visit)
-        self.stand_in = self.away.stand_in
+        self.stand_in, self.parks_asleep = self.away.stand_in, order.may_park_asleep
         root = self.root
         root.id, root.announced, root.depth = visit.id, True, order.depth
         root.account = self._allowance = Allowance(root, order)
         root.handed, callers.is_model = Evidence(order.facts), order.below_a_model
         self._learn_history()
-        try:
-            self._target, self._call = self._find()
-        except UsageError as error:
-            raise Lacking(str(error)) from None
+        self._handoff = order.target and self._find(order.target)
 
     def _learn_history(self) -> None:
         history, mirror, order = self.history, self._mirror, self._visit.order
@@ -101,22 +96,22 @@ class Guest(Run):
             self.root.tally.loose.setdefault(name, {})[loose.effect] = loose
             self.effects.makers[loose.effect].update(order.makers[loose.effect])
 
-    def _find(self) -> tuple[Target[Any], Call]:
-        start, reference = self.history.steps[self._visit.step].start, self._visit.order.target
-        if reference is None:
-            return recall(self, start)
-        target = reference.find().changed(queue=self.queue)
-        inputs = Reader().read(start.input, self.history.evidence_of) if start.input else {}
-        return target, target.rebind(inputs, self.secrets, self.deps)
+    def _find(self, reference: Reference) -> tuple[Target[Any], Call]:
+        target, given = reference.find(), self.history.steps[self._visit.step].start.input
+        try:
+            inputs = Reader().read(given, self.history.evidence_of) if given else {}
+            return target.changed(queue=self.queue), target.rebind(inputs, self.secrets, self.deps)
+        except UsageError as error:
+            raise Lacking(f"The input of {target.name} does not fit here: {error}") from None
 
     async def _perform(self, root: Step) -> None:
         visit, start = self._visit, self.history.steps[self._visit.step].start
-        if visit.order.settles:
-            await Settling(self, visit.order.settles, self._target, self._call).settle()
-        else:
-            step = Step(self, root.branch, visit.step, self._target, self._call, start.tick)
+        if self._handoff:
+            step = Step(self, root.branch, visit.step, *self._handoff, start.tick)
             step.attempt = start.attempt
             await step.begin().result
+        else:
+            await self.effects.settling(visit.order.settles).settle()
         self._finish()
 
     def _finish(self) -> None:
@@ -203,9 +198,6 @@ class Guest(Run):
 
     def all_effects(self) -> Iterable[Effect]:
         return (self._mirror.effects | self.history.effects).values()
-
-    def may_park_asleep(self, step: Step) -> bool:
-        return self._visit.order.may_park_asleep and super().may_park_asleep(step)
 
     def append(self, record: Record, step: Step | None = None, put: Put | None = None) -> None:
         if isinstance(record, Ended) and record.step in (self._visit.step, self.root.id):

@@ -8,7 +8,7 @@ from handoffs.cluster.references import Reference
 from handoffs.cluster.visits import Order
 from handoffs.core.errors import UsageError
 from handoffs.core.facts import Fact
-from handoffs.runtime import queues
+from handoffs.runtime import alarms, queues
 from handoffs.runtime.artifacts import held_in
 from handoffs.runtime.effects import guards
 from handoffs.runtime.steps import Step
@@ -49,7 +49,7 @@ def order_for(step: Step, facts: list[Fact], lineage: tuple[str, ...]) -> Order:
             {name for each in step.accounts for name, it in each.given.items() if it < math.inf}
         ),
         below_a_model=any(each.target.is_model for each in above),
-        may_park_asleep=run.may_park_asleep(step),
+        may_park_asleep=alarms.may_park(step),
         facts=facts,
         artifacts=held_in(step, bytes(payload.json).decode()),
         loose=loose,

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 from temporalio import activity
+from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
@@ -25,7 +26,7 @@ from handoffs.cluster.visits import Visit
 from handoffs.cluster.workflow import ACTIVITY, Errand, Place
 from handoffs.core.errors import HandoffsError, LedgerError, UsageError
 from handoffs.ledger.store import Write
-from handoffs.runtime import queues
+from handoffs.runtime import alarms, queues
 from handoffs.runtime.branches import detached
 from handoffs.runtime.host import ACTIVE, Entry
 
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 _SWEEP_S = 0.5
 _REMIND_AFTER_S = 30.0
+_REMIND_ASLEEP_AFTER_S = 600.0
 _KEEP_MIRROR_S = 10.0
 _SHUTDOWN_S = 3.0
 
@@ -53,7 +55,7 @@ class Runner:
         temporal = self._temporal
         try:
             client = await temporal.client()
-            await client.service_client.check_health()
+            await client.workflow_service.get_system_info(GetSystemInfoRequest())
         except Exception as error:
             raise UsageError(f"{temporal.problem(error)} Check its address and keys.") from None
         workers = [
@@ -115,7 +117,7 @@ class Runner:
                 return
             place = await queues.place_of(host.ledger.store, id)
             until = place and place.alarm(row)
-            if until and until - host.clock.now() > queues.LONG_SLEEP_S / 2:
+            if until and until - host.clock.now() > alarms.LONG_SLEEP_S / 2:
                 if not await self._temporal.wake(row):
                     raise Lacking("Temporal has not been given a run's timer.")
                 return
@@ -191,6 +193,8 @@ class Runner:
                 ready = replace(row, status="ready", owner=None, version=row.version + 1)
                 await host.ledger.commit(Write(row.id, row.fence, row.version, ready))
             elif await self._temporal.wake(row):
-                self._due[row.id, row.version] = host.loop.time() + _REMIND_AFTER_S
+                is_asleep = row.status == "running" and row.owner is None
+                after_s = _REMIND_ASLEEP_AFTER_S if is_asleep else _REMIND_AFTER_S
+                self._due[row.id, row.version] = host.loop.time() + after_s
             else:
                 return

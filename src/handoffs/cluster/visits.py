@@ -18,8 +18,8 @@ from handoffs.core.payloads import encode
 from handoffs.ledger.records import Ended
 from handoffs.ledger.store import Cell, Put, Store
 from handoffs.runtime.effects.guards import Loose
+from handoffs.runtime.queues import visit_cell
 
-VISITS = "visit"
 RECALLS = "recall"
 
 
@@ -76,10 +76,10 @@ class Visit(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.ids[-1]
 
     def put(self, expect: int | None = None) -> Put:
-        return Put(Cell(VISITS, f"{self.run}/{self.step}", encode(self), self.run), expect)
+        return Put(visit_cell(self.run, self.step, encode(self)), expect)
 
     def erase(self) -> Put:
-        return Put(Cell(VISITS, f"{self.run}/{self.step}", b""))
+        return Put(visit_cell(self.run, self.step))
 
     def recall(self) -> Put:
         return Put(Cell(RECALLS, self.id, b"true", self.run))
@@ -97,5 +97,6 @@ _decode = msgspec.json.Decoder(Visit).decode
 
 async def load(store: Store, run: str, step: str) -> tuple[Visit | None, int]:
     """A step's latest visit, and the version of its cell."""
-    cell = await store.cell(VISITS, f"{run}/{step}")
+    named = visit_cell(run, step)
+    cell = await store.cell(named.space, named.key)
     return (_decode(cell.body), cell.version) if cell else (None, 0)

@@ -14,6 +14,7 @@ from handoffs.core.facts import Evidence
 from handoffs.core.outcomes import BaseOutcome, Completed, NotCompleted, result_of
 from handoffs.core.payloads import encode, explain
 from handoffs.ledger.records import StepKind
+from handoffs.runtime import alarms
 from handoffs.runtime.branches import BRANCH, Branch, single_call
 from handoffs.runtime.calls import current_branch, settle
 from handoffs.runtime.clock import Duration, seconds
@@ -76,7 +77,7 @@ async def sleep(duration: Duration) -> None:
     async def wait(step: Step) -> None:
         step.announce()
         step.rest()
-        await step.run.sleep(step, step.started + delay_s)
+        await alarms.sleep(step, step.started + delay_s)
 
     await _Sleep("sleep", wait).recorded(current_branch("hf.sleep"), seconds=delay_s)
 

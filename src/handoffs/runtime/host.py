@@ -192,7 +192,7 @@ class Driver:
         run = Run(host, history, target, call, secrets)
         if away:
             run.queue, run.deps, run.away = self.entry.queue, deps, away(run)
-            run.stand_in = run.away.stand_in
+            run.stand_in, run.parks_asleep = run.away.stand_in, True
         return run
 
 

@@ -11,10 +11,10 @@ import msgspec
 
 from handoffs.core.payloads import decode, encode
 from handoffs.ledger.ledger import Ledger
-from handoffs.ledger.records import Asked, Moved, Record, decode_record, payloads
+from handoffs.ledger.records import Asked, Moved, Opened, Record, decode_record, payloads
 from handoffs.ledger.store import Cell, Put, RunRow, Write
 from handoffs.ledger.tombstones import PRUNED, burial
-from handoffs.runtime import inbox
+from handoffs.runtime import inbox, queues
 from handoffs.runtime.desk import UNSETTLED
 from handoffs.runtime.effects import book
 from handoffs.runtime.effects.book import Delivery
@@ -104,7 +104,9 @@ class Pruning:
         """What becomes of a run's inbox items and effects. Each holds only if it is as read."""
         if run in self._needed_runs:
             raise _Spared("needed")
-        puts = []
+        # What a step on a queue was told stays behind if it never came back.
+        queued = (each for each in records if isinstance(each, Opened) and each.start.queue)
+        puts = [Put(queues.visit_cell(run, each.step)) for each in queued]
         for id in {each.item.id for each in records if isinstance(each, Asked)}:
             if item := await self._store.cell(inbox.SPACE, id):
                 if item.open:

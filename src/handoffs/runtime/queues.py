@@ -17,10 +17,9 @@ if TYPE_CHECKING:
     from handoffs.runtime.targets import Call, Target
 
 SPACE = "queue"
+_VISITS = "visit"
 DEFAULT_QUEUE = "handoffs"
 DEFAULT_SLOTS = 100
-# A shorter sleep keeps its runner, which costs less than replaying the run.
-LONG_SLEEP_S = 30.0
 
 _NAME = re.compile(r"[\w.-]{1,100}", re.ASCII)
 
@@ -62,6 +61,11 @@ class Place(msgspec.Struct, frozen=True, omit_defaults=True):
 async def place_of(store: Store, run: str) -> Place | None:
     cell = await store.cell(SPACE, run)
     return msgspec.json.decode(cell.body, type=Place) if cell else None
+
+
+def visit_cell(run: str, step: str, body: bytes = b"") -> Cell:
+    """Where `cluster` keeps a step's latest visit. With no body, putting it erases that."""
+    return Cell(_VISITS, f"{run}/{step}", body, run)
 
 
 class Away(Protocol):

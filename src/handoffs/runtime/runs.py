@@ -54,6 +54,7 @@ class Run:
     stand_in: Callable[[Step], Target[Any]] | None = None  # who does each step, if not its target
     queue = ""  # the one for which a runner drives it
     away: queues.Away | None = None  # only on a queue
+    parks_asleep = False
     _conditions: Sequence[Put] = ()  # of each write, besides the fence
     _stopped: BaseException | None = None
     _has_news = False
@@ -130,26 +131,6 @@ class Run:
         versions = self.history.artifact_versions
         versions[artifact] = versions.get(artifact, 0) + 1
         return versions[artifact]
-
-    def may_park_asleep(self, step: Step) -> bool:
-        """Parking would stop the time-outs above a step, and give up the slots that it keeps."""
-        return bool(self.queue) and not any(it.countdown or it.slots for it in step.lineage())
-
-    async def sleep(self, step: Step, until: float) -> None:
-        if until - self.clock.now() > queues.LONG_SLEEP_S and self.may_park_asleep(step):
-            await self.wait_parked(step, asyncio.Event(), until)
-        else:
-            await self.clock.sleep(until - self.clock.now())
-
-    async def wait_parked(self, step: Step, event: asyncio.Event, until: float) -> None:
-        """Wait for an event or a time, with no need of a runner."""
-        self.alarms[step.id] = min(until, *(each.limits["deadline"] for each in step.accounts))
-        timer = self.clock.call_later(until - self.clock.now(), event.set)
-        try:
-            await self.inbox.wait(step, event)
-        finally:
-            timer.cancel()
-            del self.alarms[step.id]
 
     # Writing
 

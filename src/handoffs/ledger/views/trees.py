@@ -55,6 +55,8 @@ def step_view(history: History, step: StepLog) -> View:
         "effect": effect_view(effect, history) if (effect := effect_of(step)) else None,
         "late": [_late_view(late) for late in step.late],
     }
+    if start.queue:
+        view["queue"] = start.queue
     if start.kind in _MAY_QUOTE_REJECTED:
         view["input"] = {}
         view.pop("value", None)

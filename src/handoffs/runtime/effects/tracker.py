@@ -120,13 +120,16 @@ class RunEffects:
                 continue
             if patiently and self._run.away and (queue := self.queue_of(effect.id)):
                 ends.append(self._run.away.settle(effect.id, queue))
-                continue
-            target, call = None, None
-            with contextlib.suppress(UsageError):
-                target, call = self.call_of(effect)
-            settling = Settling(self._run, effect.id, target, call)
-            ends.append(settling.settle() if patiently else settling.hand_to_person())
+            else:
+                settling = self.settling(effect.id)
+                ends.append(settling.settle() if patiently else settling.hand_to_person())
         await asyncio.gather(*ends)
+
+    def settling(self, id: str) -> Settling:
+        target, call = None, None
+        with contextlib.suppress(UsageError):
+            target, call = self.call_of(self.now[id])
+        return Settling(self._run, id, target, call)
 
     def queue_of(self, id: str) -> str:
         """The queue on which an effect was made, unless that was where its run is."""
