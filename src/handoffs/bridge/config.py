@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import difflib
-import ipaddress
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -279,12 +278,5 @@ def _check_address(entry: RemoteEntry) -> None:
         is_whole = False
     if not is_whole:
         raise UsageError("`url` is not an address. Give one such as https://example.com/mcp.")
-    if url.scheme == "http" and has_credential(entry) and not _is_loopback(url.hostname or ""):
+    if url.scheme == "http" and has_credential(entry) and not entry.is_loopback:
         raise UsageError("A credential would cross the network unencrypted. Use https.")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -44,7 +44,7 @@ async def respond(http: web.BaseRequest, server: Server, client: str) -> web.Str
     """Raises `Refused` for what has no request's id to answer under."""
     if http.method == "POST":
         return await _post(http, server, client)
-    instance = http.headers.get(stateless.INSTANCE)
+    instance = http.headers.get(headers.INSTANCE)
     if http.method == "DELETE" and instance:
         server.stateless.end(client, instance)
         if headers.SESSION not in http.headers:

@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 from typing import Any, Protocol
 
-from handoffs.core.payloads import decode
 from handoffs.mcp import wire
 from handoffs.mcp.connection import Connection
 from handoffs.mcp.wire import Message
@@ -32,8 +31,7 @@ class Member(Protocol):
 
 
 def member_of(message: Message, name: str) -> Any:
-    found = wire.fields(message.params).get(name)
-    return found and decode(found)
+    return wire.member(message.params, name)
 
 
 def is_loud_enough(log: Message, least: Any) -> bool:

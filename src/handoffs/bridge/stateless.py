@@ -19,9 +19,6 @@ from handoffs.mcp.wire import Message
 if TYPE_CHECKING:
     from handoffs.bridge.servers import Server
 
-# Two windows of one host share a token. With this header each has a process of its own.
-INSTANCE = "Handoffs-Instance"
-
 _REMOVED = frozenset(
     ("initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe")
 )
@@ -77,7 +74,7 @@ class Stateless:
     def _uplink(self, request: Request) -> Uplink:
         """A legacy server is told a client's capabilities once, so other ones need another."""
         meta, client = request.meta, request.client
-        own = self._uplinks.setdefault((client, request.headers.get(INSTANCE, "")), {})
+        own = self._uplinks.setdefault((client, request.headers.get(headers.INSTANCE, "")), {})
         if uplink := own.get(bytes(meta.capabilities)):
             return uplink
         capabilities = decode(meta.capabilities)
