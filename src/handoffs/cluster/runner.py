@@ -25,7 +25,7 @@ from handoffs.cluster.references import Lacking
 from handoffs.cluster.visits import Visit
 from handoffs.cluster.workflow import ACTIVITY, Errand, Place
 from handoffs.core.errors import HandoffsError, LedgerError, UsageError
-from handoffs.ledger.store import Write
+from handoffs.ledger.store import RunRow, Write
 from handoffs.runtime import alarms, queues
 from handoffs.runtime.branches import detached
 from handoffs.runtime.host import ACTIVE, Entry
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 _SWEEP_S = 0.5
 _REMIND_AFTER_S = 30.0
-_REMIND_ASLEEP_AFTER_S = 600.0
+_WAKE_AGAIN_S = 300.0  # in case Temporal has lost what it was told
 _KEEP_MIRROR_S = 10.0
 _SHUTDOWN_S = 3.0
 
@@ -48,7 +48,7 @@ class Runner:
         self._at_work: set[asyncio.Task[None]] = set()
         self._is_leaving = False
         self._mirrors: weakref.WeakValueDictionary[str, Mirror] = weakref.WeakValueDictionary()
-        self._due: dict[tuple[str, int], float] = {}  # when to wake a run, by its id and version
+        self._due: dict[RunRow, tuple[float, bool]] = {}  # when to wake each, and if that is again
         self._said: set[str] = set()
 
     async def serve(self, names: Sequence[str], slots: int) -> None:
@@ -113,12 +113,15 @@ class Runner:
         """Take a run, and drive it for as long as it has work."""
         host = self.host
         while row := await host.ledger.store.run(id):
-            if row.status not in (*ACTIVE, "input_required") or id in host.drivers:
+            if row.status not in (*ACTIVE, "input_required"):
                 return
+            if driver := host.drivers.get(id):  # it may be leaving, with news still to act on
+                await asyncio.wait([driver.task])
+                continue
             place = await queues.place_of(host.ledger.store, id)
             until = place and place.alarm(row)
             if until and until - host.clock.now() > alarms.LONG_SLEEP_S / 2:
-                if not await self._temporal.wake(row):
+                if not await self._temporal.wake(row, again=True):
                     raise Lacking("Temporal has not been given a run's timer.")
                 return
             # If a live owner has it and then dies, the sweep sees to that.
@@ -128,7 +131,7 @@ class Runner:
                 raise Lacking(f"Run {id} cannot go on here. {host.beyond_us[id]}")
             target, deps = await self._find(row)
             if id in host.drivers:
-                return
+                continue
             away = functools.partial(Away, self)
             driver = host.drive(
                 id, Entry(target, host.secrets(deps), None, place.queue, away, deps), row
@@ -148,11 +151,13 @@ class Runner:
             visit, version = await visits.load(host.ledger.store, errand.run, errand.step)
             if not visit or visit.id != errand.visit or visit.state in ("parked", "ended", "lost"):
                 return
+            if await visit.is_recalled(host.ledger.store):
+                return
             if visit.state == "posted":
                 break
             # It was delivered before, and that runner has fallen silent or handed it back.
             lost = replace(visit, state="lost").put(version)
-            await host.ledger.commit(Write(visit.run, puts=[lost]))
+            await host.ledger.commit(Write(visit.run, puts=[lost, *visit.unless_recalled()]))
         row = await host.desk.row(visit.run)
         if row.fence != visit.fence:
             return
@@ -185,16 +190,15 @@ class Runner:
         host, now = self.host, self.host.loop.time()
         rows = await host.orphans(await host.ledger.store.runs(ACTIVE))
         rows = [row for row in reversed(rows) if row.id not in host.drivers]
-        # One that is seen for the first time is most likely on its way already.
-        self._due = {(it.id, it.version): self._due.get((it.id, it.version), now) for it in rows}
-        for row in (each for each in rows if self._due[each.id, each.version] < now):
+        self._due = {row: self._due.get(row, (now, False)) for row in rows}
+        for row, (due, again) in list(self._due.items()):
+            if due >= now:  # one that is seen for the first time is most likely on its way
+                continue
             if row.owner == host.owner.id and row.id not in host.drivers:
                 # We lost touch with the ledger while we drove it, and others take us for its owner.
                 ready = replace(row, status="ready", owner=None, version=row.version + 1)
                 await host.ledger.commit(Write(row.id, row.fence, row.version, ready))
-            elif await self._temporal.wake(row):
-                is_asleep = row.status == "running" and row.owner is None
-                after_s = _REMIND_ASLEEP_AFTER_S if is_asleep else _REMIND_AFTER_S
-                self._due[row.id, row.version] = host.loop.time() + after_s
+            elif await self._temporal.wake(row, again):
+                self._due[row] = now + _WAKE_AGAIN_S, True
             else:
                 return

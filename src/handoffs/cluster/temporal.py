@@ -7,6 +7,8 @@ import logging
 from collections.abc import Sequence
 from datetime import timedelta
 
+from msgspec.structs import replace
+
 from handoffs.core.errors import UsageError
 
 try:
@@ -21,7 +23,7 @@ from temporalio.service import RPCError
 from handoffs.cluster.runner import Runner
 from handoffs.cluster.workflow import Errand, Place
 from handoffs.core.payloads import digest
-from handoffs.ledger.store import RunRow
+from handoffs.ledger.store import RunRow, Write
 from handoffs.runtime.host import ACTIVE, Host
 from handoffs.runtime.queues import Finder, place_of
 
@@ -64,17 +66,24 @@ class Temporal:
     async def serve(self, queues: Sequence[str], slots: int, find: Finder) -> None:
         await Runner(self, find).serve(queues, slots)
 
-    async def wake(self, row: RunRow) -> bool:
+    async def wake(self, row: RunRow, again: bool = False) -> bool:
         if row.status not in (*ACTIVE, "input_required"):
             return True
         place = await place_of(self.host.ledger.store, row.id)
         until = place and place.alarm(row)
         if place is None or not (until or row.status in ACTIVE):
             return True
+        if place.told == row.version and row.owner is None and not again:
+            return True
         delay_s = max(0.0, until - self.host.clock.now()) if until else 0.0
         errand = Errand(row.id, self.host.lease_s, delay_s)
         # One workflow for each version of the row, however many processes see the need for it.
-        return await self.start(errand, place.queue, str(row.version))
+        if not await self.start(errand, place.queue, str(row.version)):
+            return False
+        # Or each runner would tell it again of every run that waits its turn.
+        told = replace(place, told=row.version).put(row.id)
+        await self.host.ledger.commit(Write(row.id, version=row.version, puts=[told]))
+        return True
 
     async def start(self, errand: Errand, queue: str, tag: str) -> bool:
         try:

@@ -50,6 +50,7 @@ class Place(msgspec.Struct, frozen=True, omit_defaults=True):
     queue: str
     version: int = 0
     until: float | None = None
+    told: int = 0  # the last version of its row of which Temporal has been told
 
     def put(self, run: str) -> Put:
         return Put(Cell(SPACE, run, encode(self), run))
