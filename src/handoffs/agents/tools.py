@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Mapping
 from typing import Any, Literal, NotRequired
 
@@ -16,8 +15,8 @@ from handoffs.agents.schemas import described
 from handoffs.core.payloads import encode
 from handoffs.runtime.functions import FunctionTarget
 from handoffs.runtime.targets import Target
+from handoffs.runtime.telling import tell_name
 
-_NAME_CHARS = 64
 _Kind = inspect.Parameter
 
 
@@ -44,7 +43,7 @@ class Tool:
             if type(default) in (bool, int, str):
                 schema["properties"][key]["default"] = default
         self.types = types
-        self.name = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:_NAME_CHARS]
+        self.name = tell_name(name)
         self.definition = ToolDefinition(
             name=self.name, description=description, parameters_json_schema=schema
         )

@@ -34,6 +34,12 @@ _WHAT_NOW_FOR_A_WRITE = {
 # Settling a write is for a person. A model with a shell must not be handed the command.
 _RESOLVE_COMMAND = re.compile(r": find out, then run `handoffs resolve .*? --not-applied`")
 _WRITES_NAMED = 20
+_NAME_CHARS = 64
+
+
+def tell_name(tool: str) -> str:
+    """A tool's name in a form that every provider takes."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", tool)[:_NAME_CHARS]
 
 
 def tell_outcome(outcome: Outcome[Any], secrets: Secrets, handle: str | None = None) -> str:
