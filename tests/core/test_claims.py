@@ -1,3 +1,4 @@
+import random
 from datetime import date
 from decimal import Decimal
 from types import SimpleNamespace
@@ -8,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from handoffs.core.claims import Input, Observed, Quoted, Recomputed
+from handoffs.core.claims import Input, Observed, Quoted, Recomputed, claims_in
 from handoffs.core.errors import UsageError
-from tests.core.readings import check, checks, fact
+from handoffs.core.facts import Evidence
+from tests.core.readings import NOW, check, checks, fact
 
 
 class Counts(BaseModel):
@@ -253,3 +255,31 @@ def test_whatever_was_read_can_be_claimed_but_not_whatever_was_passed_in(value, 
     assert check(Observed(), value, fact({"a": value, "b": other})).result == "holds"
     echo = fact({"a": [value, 1], "saved": "yes"}, {"a": [value, 1]})
     assert check(Observed(), [value, 1], echo).result == "does_not_hold"
+
+
+def chain_of(facts):
+    evidence = Evidence()
+    for each in facts:
+        evidence = Evidence([evidence, each])
+    return evidence
+
+
+def test_a_claim_about_a_recent_fact_leaves_a_long_past_unread():
+    past = [fact({"left": 7}, {"item": f"i{n}"}, age=1000 - n) for n in range(1000)]
+    (result,) = claims_in(Annotated[int, Observed()]).check(7, chain_of(past), {}, NOW)
+    assert result.result == "holds"
+    assert past[-1].id in result.cites
+    assert len(result.cites) < 100
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_facts_of_any_age_and_order_decide_as_if_all_were_searched(seed):
+    dice = random.Random(seed)
+    ages = dice.sample(range(1000), 300)
+    facts = [fact({"left": age}, {"item": f"i{dice.randrange(150)}"}, age=age) for age in ages]
+    current = {each.value["left"] for each in Evidence(facts).latest()}
+    claimed = dice.sample(range(1000), 50)
+    found = claims_in(list[Annotated[int, Observed()]]).check(claimed, chain_of(facts), {}, NOW)
+    assert [each.result for each in found] == [
+        "holds" if n in current else "stale" if n in ages else "does_not_hold" for n in claimed
+    ]

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
 
 from handoffs.core.arithmetic import meanings, operands_of
-from handoffs.core.facts import Check, CheckResult, Evidence
+from handoffs.core.facts import Check, CheckResult, Evidence, Fact
 from handoffs.core.formulas import BadFormula
 from handoffs.core.markers import Input, Observed, Quoted, Recomputed
 from handoffs.core.matching import Index, Reading
@@ -38,6 +39,8 @@ __all__ = ["Calculation", "Claims", "Input", "Observed", "Quoted", "Recomputed",
 
 _FLOAT_TOLERANCE = 1e-9
 _SHORT = 24  # characters of a number that a detail may repeat
+_RECENT_FACTS = 16
+_WIDENING = 16
 _BEST_FIRST: tuple[CheckResult, ...] = ("holds", "stale", "not_established", "does_not_hold")
 
 
@@ -54,11 +57,40 @@ class Claims:
         self._shapes = shapes
 
     def check(
-        self, value: Any, evidence: Evidence, inputs: Mapping[str, Any], at: datetime
+        self, value: Any, evidence: Evidence, inputs: Mapping[str, Any], at: datetime, own: int = 0
     ) -> list[Check]:
-        """One check for each marked field of the value, as used at the time `at`."""
-        judge = _Judge(evidence, inputs, at)
-        return [judge.check(claim) for claim in self._shapes.claims(value)]
+        """One check for each marked field of the value, as used at the time `at`.
+
+        `own` is how many results the worker itself read or was handed.
+        """
+        claims = list(self._shapes.claims(value))
+        checks: dict[int, Check] = {}
+        unsettled = list(range(len(claims)))
+        for recent in _ever_more_of(evidence, own + _RECENT_FACTS):
+            judge = _Judge(recent, inputs, at)
+            checks |= {place: judge.check(claims[place]) for place in unsettled}
+            unsettled = [
+                place
+                for place in unsettled
+                if checks[place].result != "holds"
+                and not isinstance(claims[place].marker, Recomputed)
+            ]
+            if not unsettled:
+                break
+        return list(checks.values())
+
+
+def _ever_more_of(evidence: Evidence, count: int) -> Iterator[Evidence]:
+    """The newest facts, then more, and at last all, so that a chain does not index its whole past.
+
+    Only a newer fact can replace one, so what holds against the newest holds against all.
+    """
+    facts: list[Fact] = []
+    older = evidence.newest_first()
+    while len(facts := [*facts, *islice(older, count - len(facts))]) == count:
+        yield Evidence(reversed(facts))
+        count *= _WIDENING
+    yield evidence
 
 
 class _Judge:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
@@ -42,6 +43,11 @@ class Fact(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return not self.hearsay
 
     @property
+    def recency(self) -> tuple[float, int]:
+        """Sorts the most recently read fact first."""
+        return -self.read_at.timestamp(), -self.revision
+
+    @property
     def fresh_until(self) -> float:
         """The last moment, in Unix time, at which `freshness` is sure to hold."""
         if self.as_of - self.read_at > CLOCK_SKEW:
@@ -75,13 +81,14 @@ class Evidence(Sequence[Fact]):
     handoffs that pass their results along takes memory in proportion to its length.
     """
 
-    __slots__ = ("_facts", "_parts", "fresh_until", "sourced")
+    __slots__ = ("_facts", "_parts", "fresh_until", "recency", "sourced")
 
     def __init__(self, parts: Iterable[Fact | Evidence] = ()) -> None:
         self._parts = tuple(filter(None, parts))
         self._facts: tuple[Fact, ...] | None = None
         self.sourced: bool = any(part.sourced for part in self._parts)
         self.fresh_until: float = min((part.fresh_until for part in self._parts), default=math.inf)
+        self.recency: tuple[float, int] = min((it.recency for it in self._parts), default=(0, 0))
 
     def outdated(self, at: datetime) -> list[Fact]:
         """Those of the latest facts that do not serve at the time `at`."""
@@ -94,13 +101,26 @@ class Evidence(Sequence[Fact]):
         by_age = sorted(self._walk(), key=lambda fact: (fact.read_at, fact.revision))
         return list({fact.subject: fact for fact in by_age}.values())
 
+    def newest_first(self) -> Iterator[Fact]:
+        """Older evidence is not visited until it is asked for."""
+        seen: set[str | int] = set()
+        due: list[tuple[tuple[float, int], int, Fact | Evidence]] = [(self.recency, 0, self)]
+        while due:
+            _, _, newest = heapq.heappop(due)
+            if isinstance(newest, Fact):
+                yield newest
+                continue
+            for part in newest._parts:
+                if (mark := _mark(part)) not in seen:
+                    seen.add(mark)
+                    heapq.heappush(due, (part.recency, -len(seen), part))
+
     def _walk(self) -> Iterator[Fact]:
         seen: set[str | int] = set()
         stack: list[Fact | Evidence] = [self]
         while stack:
             part = stack.pop()
-            mark = part.id if isinstance(part, Fact) else id(part)
-            if mark not in seen:
+            if (mark := _mark(part)) not in seen:
                 seen.add(mark)
                 if isinstance(part, Fact):
                     yield part
@@ -133,6 +153,10 @@ class Evidence(Sequence[Fact]):
 
     def __repr__(self) -> str:
         return f"Evidence({list(self)!r})"
+
+
+def _mark(part: Fact | Evidence) -> str | int:
+    return part.id if isinstance(part, Fact) else id(part)
 
 
 NO_EVIDENCE = Evidence()

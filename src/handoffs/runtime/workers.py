@@ -76,8 +76,9 @@ class Worker(Target[T]):
             self._judge_work(step, verdict)
         if claims := self.output.claims:
             at = step.run.clock.datetime()
+            own = len(step.call.outcomes) + (len(step.tally.rests_on) if step.is_parent else 0)
             verdict.add_checks(
-                self.name, claims.check(verdict.value, evidence, step.call.inputs, at)
+                self.name, claims.check(verdict.value, evidence, step.call.inputs, at, own)
             )
         if evidence:
             verdict.causes += judge_age(self.name, evidence, step.run.clock.datetime())[
