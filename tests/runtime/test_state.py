@@ -1,8 +1,9 @@
 import asyncio
 import operator
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr, field_validator, model_validator
 
 import handoffs as hf
 from tests.support import across_a_park, query, records, until
@@ -353,3 +354,67 @@ async def test_many_reads_in_a_row_take_one_record(ledger):
 
     await in_a_flow(flow)
     assert [each["keys"] for each in records(ledger, "seen")] == [["count"]]
+
+
+async def test_a_write_or_read_of_one_key_leaves_the_others_unvalidated():
+    validated = []
+
+    class Survey(BaseModel):
+        title: str
+        rows: Annotated[list[int], AfterValidator(lambda it: validated.append(it) or it)] = []
+        seen: int = 0
+
+    async def flow():
+        state = hf.State(Survey(title="rows", rows=[1, 2]))
+        validated.clear()
+        for _ in range(3):
+            await state.apply({"seen": state.seen + 1})
+        assert not validated
+        return state.value
+
+    assert await in_a_flow(flow) == Survey(title="rows", rows=[1, 2], seen=3)
+
+
+class Span(BaseModel):
+    low: int = 0
+    high: int = 0
+
+
+class SpanCheckedWhole(Span):
+    @model_validator(mode="after")
+    def in_order(self):
+        assert self.low <= self.high
+        return self
+
+
+class SpanCheckedFirst(Span):
+    @model_validator(mode="before")
+    @classmethod
+    def in_order(cls, fields):
+        assert fields.get("low", 0) <= fields.get("high", 0)
+        return fields
+
+
+class SpanCheckedByField(Span):
+    @field_validator("high")
+    @classmethod
+    def in_order(cls, high, info):
+        assert info.data["low"] <= high
+        return high
+
+
+class SpanCheckedLast(Span):
+    def model_post_init(self, context):
+        assert self.low <= self.high
+
+
+@pytest.mark.parametrize(
+    "model", [SpanCheckedWhole, SpanCheckedFirst, SpanCheckedByField, SpanCheckedLast]
+)
+async def test_a_rule_about_two_keys_sees_both_when_one_is_written(model):
+    async def flow():
+        state = hf.State(model(low=5, high=9))
+        patches = [{"high": 4}, {"low": 10}, {"low": 7}]
+        return [(await state.apply(patch)).status for patch in patches], state.low
+
+    assert await in_a_flow(flow) == (["rejected", "rejected", "completed"], 7)

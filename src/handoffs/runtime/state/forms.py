@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from types import NoneType, UnionType
 from typing import Annotated, Any, Generic, TypeAlias, TypeVar, Union, get_args, get_origin
 
@@ -46,6 +46,15 @@ class Form(Generic[M]):
         merges = merge if isinstance(merge, Mapping) else dict.fromkeys(self.keys, merge)
         self.check_keys(merges, "merge=")
         self.merges = {key: _with_key(key, each) for key, each in merges.items() if each}
+        self._always: Collection[str] = self.keys
+        if _has_independent_keys(self.model.__pydantic_core_schema__):
+            self._always = {
+                k for k, field in self.model.model_fields.items() if field.is_required()
+            }
+
+    def part(self, plain: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+        """As much of a value as the model needs in order to validate these keys."""
+        return {key: it for key, it in plain.items() if key in keys or key in self._always}
 
     def check_keys(self, keys: Any, what: str) -> None:
         if unknown := [key for key in keys if key not in self.keys]:
@@ -65,8 +74,9 @@ class Form(Generic[M]):
         known = {key: plain[key] for key in self.keys if key in plain}
         return self.model.model_validate_json(encode(known), by_alias=False, by_name=True)
 
-    def patched(self, current: M, patch: Mapping[str, Any]) -> M:
-        fields = {key: getattr(current, key) for key in self.keys} | dict(patch)
+    def patched(self, plain: Mapping[str, Any], patch: Mapping[str, Any]) -> M:
+        current = self.build(plain)
+        fields = {key: getattr(current, key) for key in self.keys if key in plain} | dict(patch)
         return self.model.model_validate(fields, by_alias=False, by_name=True)
 
     def answer_type(self, key: str) -> Any:
@@ -84,6 +94,27 @@ class Form(Generic[M]):
         if field.is_required() or key not in self.initial.model_fields_set:
             return getattr(initial(), key)
         return field.get_default(call_default_factory=True, validated_data=dict(initial()))
+
+
+def _has_independent_keys(schema: Any) -> bool:
+    """Whether none of a model's own code, such as a validator, can see two keys at once."""
+    model = schema["schema"] if schema["type"] == "definitions" else schema
+    return (
+        model["type"] == "model"
+        and model["schema"]["type"] == "model-fields"
+        and not any(map(model.get, ("custom_init", "post_init", "serialization")))
+        and not _sees_other_fields(schema)
+    )
+
+
+def _sees_other_fields(schema: Any) -> bool:
+    if isinstance(schema, dict):
+        return (
+            schema.get("type") == "with-info"
+            or any(map(schema.get, ("is_field_serializer", "default_factory_takes_data")))
+            or any(map(_sees_other_fields, schema.values()))
+        )
+    return isinstance(schema, list | tuple) and any(map(_sees_other_fields, schema))
 
 
 def _with_key(key: str, merge: Any) -> Callable[[Any, Any], Any]:

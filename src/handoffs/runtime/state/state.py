@@ -60,7 +60,7 @@ class State(Generic[M]):
     def __init__(self, model: type[M] | M, merge: Merge | None = None, *, name: str = "") -> None:
         self._form = form = Form(model, merge)
         self._shared: Shared | None = None  # of the run that used it last
-        self._built: tuple[Shared, int, M] | None = None
+        self._built: tuple[Shared, int, dict[str, Any]] | None = None  # its immutable values
         try:
             plain = form.plain(form.initial, Secrets(b""))
         except Unrecordable as error:
@@ -249,14 +249,19 @@ class Snapshot(Generic[M]):
             return self._form.build(self._shared.versions.plain(version))
 
     def _value(self, key: str) -> Any:
-        built = self._state._built
-        is_current = built is not None and built[:2] == (self._shared, self.version)
-        if built and is_current and type(value := getattr(built[2], key)) in _IMMUTABLE:
-            return value
-        whole = self._build(self.version)
-        if type(value := getattr(whole, key)) in _IMMUTABLE and self._shared:
-            self._state._built = self._shared, self.version, whole
-        return value
+        shared, built = self._shared, self._state._built
+        if shared is None:
+            return getattr(self._build(0), key)
+        if built is None or built[:2] != (shared, self.version):
+            built = self._state._built = shared, self.version, {}
+        known = built[2]
+        if key in known:
+            return known[key]
+        with shared.lock:
+            part = self._form.part(shared.versions.plain(self.version), [key])
+            value = self._form.build(part)
+        known |= {name: it for name, it in value if name in part and type(it) in _IMMUTABLE}
+        return getattr(value, key)
 
     def _blank(self, key: str) -> Any:
         return self._form.blank(key, lambda: self._build(0))

@@ -76,11 +76,14 @@ class Write:
         if problem := shared.outdated(rests_on):
             message = f"The result of {self.by} rests on {problem}. Read again, and redo it."
             raise Stop("stale", "stale_version", message)
-        before = versions.plain()
+        whole = versions.plain()
+        before = form.part(whole, values)
+        untouched = whole.keys() - before.keys()
         conflicts = versions.replaced(self.expected)
         if conflicts:
             values |= self._merged(step, conflicts, before, values)
-        after = form.plain(form.patched(form.build(before), values), step.run.secrets)
+        after = form.plain(form.patched(before, values), step.run.secrets)
+        after = {key: value for key, value in after.items() if key not in untouched}
         form.build(after)  # a model inside the patch may have been changed since it was validated
         deltas, bases = {}, {}
         for key, value in after.items():
