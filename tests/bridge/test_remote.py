@@ -263,6 +263,8 @@ async def test_no_credential_is_logged_recorded_or_quoted(bridge, tmp_path):
         remote.door, remote.faults = admitting({SECRET}), [telling]
         async with reached(bridge, remote, token={"env": "FAR_TOKEN"}) as client:
             await client.call("note", text="who am I?")
+            remote.faults.append(lambda _, reply: error(400, reply["id"], 1, f"Not {SECRET}"))
+            assert (await client.call("echo", text="")).error["message"] == "Not <secret>"
         assert "You are Bearer <secret>" in kept(bridge)
         remote.door = admitting(())
         for entry, cause in [

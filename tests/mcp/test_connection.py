@@ -67,7 +67,7 @@ async def test_a_server_on_the_sdk_speaks_the_era_that_is_wanted(supervised, era
 async def test_a_slow_server_is_not_old_and_callers_share_its_start(
     supervised, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(eras, "_PROBE_S", 0.2)
+    monkeypatch.setattr("handoffs.mcp.connection.Connection._probe_s", 0.2)
     server = supervised("held", era="modern")
     calls = asyncio.gather(*(call(server, text=text) for text in "ab"))
     await asyncio.sleep(0.8)

@@ -99,5 +99,5 @@ class Pipes:
 def _id_in(line: bytes) -> int | str | None:
     found = _OUTER_ID.search(line[:_EDGE_BYTES] + line[_EDGE_BYTES:][-_EDGE_BYTES:])
     with contextlib.suppress(ValueError):
-        return decode(found[1] or found[2]) if found else None  # type: ignore[no-any-return]
+        return decode(found[1] or found[2]) if found else None
     return None

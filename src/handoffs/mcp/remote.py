@@ -15,6 +15,7 @@ import urllib.request
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
+from msgspec import Raw
 from yarl import URL
 
 from handoffs.mcp import wire
@@ -164,11 +165,13 @@ class RemoteConnection(Connection):
             if not self.is_open:
                 raise NotSent(self._problem)
             self._left.add(request.id)
-            end = await self._insisting(lambda: self._http.ask(request), once=is_call)
+            reply = await self._insisting(lambda: self._http.ask(request), once=is_call)
         except (NotSent, ServerLost, Refusal) as error:
             self._end(request.id, self._end_after(error, request))
         else:
-            self._end(request.id, end)
+            if reply.error:
+                reply.error = Raw(self.masked(bytes(reply.error).decode()))
+            self._end(request.id, reply)
         self._left.discard(request.id)
 
     def _harmless(self) -> Message:

@@ -252,7 +252,7 @@ async def _messages(response: aiohttp.ClientResponse, events: Events) -> AsyncGe
 
 @contextlib.contextmanager
 def _as_our_errors(*more: type[Exception]) -> Iterator[None]:
-    kinds = (aiohttp.ClientError, OSError, *more)
+    kinds: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError, *more)
     try:
         yield
     except kinds as error:
