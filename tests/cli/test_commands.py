@@ -91,3 +91,10 @@ def test_listing_runs_loads_no_heavy_library():
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "cyclopts" in loaded
     assert not loaded & {"pydantic", "rich", "jsonschema", "psutil"}
+
+
+def test_a_command_imports_no_other_commands_module():
+    script = "import sys, handoffs.cli\ntry: handoffs.cli.main()\nfinally: print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script, "runs"], capture_output=True, text=True)
+    loaded = {name.removeprefix("handoffs.cli.") for name in done.stdout.split()}
+    assert loaded & {"commands", "bridge", "deciding", "evaluating", "keeping"} == {"commands"}

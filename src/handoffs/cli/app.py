@@ -3,37 +3,32 @@
 from __future__ import annotations
 
 import asyncio
+import importlib
 import inspect
 import io
 import os
 import re
 import signal
 import sys
-from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from cyclopts import App, CycloptsError, Group, Parameter, UnknownOptionError
 
-from handoffs.cli import bridge, commands, deciding, evaluating, keeping, ui
 from handoffs.cli.options import COMMON, Common
 from handoffs.cli.session import WRONG_USE, Session
 from handoffs.cli.tracing import trace_as_configured
 from handoffs.core.errors import HandoffsError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_GROUPS: dict[str, tuple[Callable[..., object], ...]] = {
-    "Run": (commands.run, commands.resume, commands.cancel, commands.runner),
-    "Look": (commands.runs, commands.show, commands.why, commands.gates, ui.ui),
-    "Decide": (
-        commands.inbox,
-        deciding.answer,
-        deciding.extend,
-        deciding.approve,
-        deciding.deny,
-        deciding.resolve,
-    ),
-    "Keep": (keeping.prune, keeping.backup, keeping.copy),
+# Each command, with its module in this package. A module is imported only when it is needed.
+_GROUPS = {
+    "Run": dict.fromkeys(["run", "resume", "cancel", "runner"], "commands"),
+    "Look": dict.fromkeys(["runs", "show", "why", "gates"], "commands") | {"ui": "ui"},
+    "Decide": {"inbox": "commands"}
+    | dict.fromkeys(["answer", "extend", "approve", "deny", "resolve"], "deciding"),
+    "Keep": dict.fromkeys(["prune", "backup", "copy"], "keeping"),
 }
+_WITH_SUBCOMMANDS = {"eval": "evaluating", "bridge": "bridge"}
 
 
 def _version() -> str:
@@ -42,7 +37,14 @@ def _version() -> str:
     return version("handoffs")
 
 
-def _app() -> App:
+def _load(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(f"handoffs.cli.{module}"), name)
+
+
+def _app(words: list[str]) -> App:
+    """With the command that the words choose, or else with all, to list or to suggest them."""
+    names = set(_WITH_SUBCOMMANDS).union(*_GROUPS.values())
+    wanted = names.intersection(words[:1]) or names
     app = App(
         name="handoffs",
         help="Checked, durable handoffs for AI agents that touch real systems.",
@@ -53,12 +55,14 @@ def _app() -> App:
         default_parameter=Parameter(negative=(), show_default=False),
         group_commands=Group("Options", sort_key=len(_GROUPS)),
     )
-    for place, (title, functions) in enumerate(_GROUPS.items()):
+    for place, (title, modules) in enumerate(_GROUPS.items()):
         group = Group(title, sort_key=place)
-        for order, function in enumerate(functions):
-            app.command(function, group=group, sort_key=order)
-    app.command(evaluating.commands)
-    app.command(bridge.commands)
+        for order, (name, module) in enumerate(modules.items()):
+            if name in wanted:
+                app.command(_load(module, name), group=group, sort_key=order)
+    for name, module in _WITH_SUBCOMMANDS.items():
+        if name in wanted:
+            app.command(_load(module, "commands"))
     return app
 
 
@@ -67,7 +71,7 @@ def _execute(words: list[str]) -> int:
         Session().complain(f"{broken[0]} is not valid text. Give arguments in UTF-8.")
         return WRONG_USE
     try:
-        command, bound, _ = _app().parse_args(words, print_error=False, exit_on_error=False)
+        command, bound, _ = _app(words).parse_args(words, print_error=False, exit_on_error=False)
     except CycloptsError as error:
         error.verbose = False
         name = "".join(f"{each} " for each in error.command_chain or ())
