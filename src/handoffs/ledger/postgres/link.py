@@ -72,9 +72,8 @@ class DatabaseClock:
 
     async def read(self, connection: Connection) -> None:
         asked_at = time.monotonic()
-        self.learn(
-            await connection.fetchval("SELECT date_part('epoch', clock_timestamp())"), asked_at
-        )
+        reading = await connection.fetchval("SELECT date_part('epoch', clock_timestamp())")
+        self.learn(reading, asked_at)
 
 
 class Link:
@@ -165,13 +164,14 @@ class Link:
     async def _connect(self) -> Connection:
         # The driver tries a URL's hosts in order, and would wait for a silent one every time.
         for hosts_left in reversed(range(urlsplit(self._url).netloc.count(",") + 1)):
+            url = self._url
             try:
                 connection = await asyncpg.connect(
-                    self._url, timeout=ANSWER_S, target_session_attrs=SessionAttribute.read_write
+                    url, timeout=ANSWER_S, target_session_attrs=SessionAttribute.read_write
                 )
                 break
             except (TimeoutError, asyncio.CancelledError) as error:
-                self._url = _next_host_first(self._url)
+                self._url = _next_host_first(url)
                 if not hosts_left or isinstance(error, asyncio.CancelledError):
                     raise
         try:
