@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from handoffs.bridge import sessions
@@ -21,6 +20,7 @@ from handoffs.runtime.runtime import Runtime
 TICK_S = 0.1
 GATE_WAIT_S = 30.0
 _CATCH_UP_S = 1.0
+_SWEEP_S = 6 * 3600.0
 _LAST_RECORDS_S = 2.0
 
 log = logging.getLogger("handoffs.bridge")
@@ -36,7 +36,11 @@ class Bridge:
         self.gates: dict[str, Gate] = {}
         self._closing: set[Server] = set()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._keepers = [self.spawn(self._tick()), self.spawn(self._keep_ledger())]
+        self._keepers = [
+            self.spawn(_every(TICK_S, self._tick)),
+            self.spawn(_every(_CATCH_UP_S, self.writes.catch_up)),
+            self.spawn(_every(_SWEEP_S, lambda: sessions.forget_old(self.host))),
+        ]
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.add(task := asyncio.Task(work, loop=self.host.loop))
@@ -72,20 +76,8 @@ class Bridge:
 
     async def _tick(self) -> None:
         """One timer for all calls costs far less than one for each."""
-        while True:
-            for server in (*self.servers.values(), *self._closing):
-                server.tick(time.monotonic())
-            await asyncio.sleep(TICK_S)
-
-    async def _keep_ledger(self) -> None:
-        swept_at = -sessions.DAY_S
-        while True:
-            with contextlib.suppress(LedgerError):  # each write finds out for itself
-                await self.writes.catch_up()
-                if time.monotonic() - swept_at >= sessions.DAY_S:
-                    await sessions.forget_old(self.host)
-                    swept_at = time.monotonic()
-            await asyncio.sleep(_CATCH_UP_S)
+        for server in (*self.servers.values(), *self._closing):
+            server.tick(time.monotonic())
 
     async def close(self) -> None:
         """Drain every server, and record how each write ended."""
@@ -95,6 +87,18 @@ class Bridge:
         await asyncio.wait(self._tasks, timeout=_LAST_RECORDS_S)
         for task in self._tasks:
             task.cancel()
+
+
+async def _every(period_s: float, chore: Callable[[], Awaitable[None]]) -> None:
+    """No fault ends it: every time-out and every recovery depends on a chore."""
+    while True:
+        try:
+            await chore()
+        except LedgerError:
+            pass  # each write finds out for itself
+        except Exception:
+            log.exception("A chore of the bridge failed")
+        await asyncio.sleep(period_s)
 
 
 def _gate(name: str, given: GateSettings) -> Gate:

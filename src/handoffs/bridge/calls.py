@@ -20,7 +20,7 @@ from handoffs.core.effects import NotApplied
 from handoffs.core.errors import HandoffsError
 from handoffs.mcp import eras, wire
 from handoffs.mcp.connection import Connection
-from handoffs.mcp.errors import NotSent
+from handoffs.mcp.errors import NoAnswer, NotSent
 from handoffs.mcp.headers import NAMED_BY
 from handoffs.mcp.replies import fault_in
 from handoffs.mcp.wire import Message
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 LONGEST_S = 3600.0  # however much progress it reports
 ROUND_S = 600.0  # for a client to come back with the input
 MAX_ROUNDS = 100
+_LISTEN = "subscriptions/listen"
 
 
 class _Interim(msgspec.Struct, rename="camel"):
@@ -54,6 +55,7 @@ class Call:
     questions: dict[str, Question] | None = None
     follows_rounds = False  # even where they could pass through untouched
     _rounds = 0
+    _may_have_acted = False
     _interim: Message | None = None
     _given: tuple[Request, ...] = ()  # those that were handed the latest interim reply
     _end: Message | Exception | None = None
@@ -92,9 +94,10 @@ class Call:
         self.offer()
 
     def _is_next_round(self, request: Request) -> bool:
-        """Otherwise it repeats a round whose interim reply was lost, and gets that reply."""
-        is_new = request.continues or any(each.was_delivered for each in self._given)
-        return is_new and not (request.session or self._task)
+        """Otherwise it repeats a round that the server has had, and gets the latest reply."""
+        if request.round is None or request.session or self._task:
+            return False
+        return request.round != self.origin.round or any(it.was_delivered for it in self._given)
 
     def left(self, request: Request) -> None:
         if request in self.waiting:
@@ -124,16 +127,14 @@ class Call:
 
     @property
     def is_work(self) -> bool:
-        """Whether draining waits for it."""
-        return bool(self.id or self._task) and self.timeout_s is not None
+        """Whether draining waits for it. Between rounds it needs no process."""
+        return bool(self.id) and self.origin.method != _LISTEN
 
-    def drained(self, for_good: bool) -> None:
+    def drained(self) -> None:
         """Its process is about to be ended."""
-        if self.origin.method == "subscriptions/listen":
+        if self.origin.method == _LISTEN:
             self.stop()
             self.conclude(eras.subscription_end(self.origin.message.id))
-        elif for_good and not self.id:
-            self.cut_off(f"The MCP server {self.uplink.name} was stopped")
 
     def stop(self) -> None:
         if self.id:
@@ -167,8 +168,9 @@ class Call:
         else:
             self.uplink.server.answered()
             is_followed = self.follows_rounds or self.origin.session
-            if is_followed and self.connection.is_modern and _needs_input(end):
+            if is_followed and self.connection.is_modern and (needs := _needs_in(end)):
                 self._interim, self._given = end, ()
+                self._may_have_acted = self._rounds > 1 or not needs.input_requests
                 self.renew(ROUND_S)
                 self.offer()
                 return
@@ -197,6 +199,11 @@ class Call:
     @property
     def can_ask(self) -> bool:
         return bool(self.id and self.waiting) and self.origin.method in NAMED_BY
+
+    def unfinished(self, problem: str) -> Exception:
+        """For an end between rounds. A server must not count on an answer to its first question,
+        but one that has had an answer, or only wants to be called again, may be halfway."""
+        return NoAnswer(problem) if self._may_have_acted else NotApplied(problem)
 
     def ask(self, questions: dict[str, Question]) -> None:
         """Put a legacy server's requests to a modern client."""
@@ -229,7 +236,7 @@ class Call:
             reply = await request.session.ask(wire.request(asking["method"], asking.get("params")))
             if reply.error:
                 said = bytes(reply.error)[:300].decode(errors="replace")
-                self.conclude(NotApplied(f"The client gave no {asking['method']}: {said}"))
+                self.conclude(self.unfinished(f"The client gave no {asking['method']}: {said}"))
                 return
             answers[key] = reply.result
         if not answers:
@@ -245,15 +252,15 @@ class Call:
             self.send(await self.uplink.connection(), request, message)
             self.renew()
         except HandoffsError as error:
-            self.conclude(NotApplied(str(error)))
+            self.conclude(self.unfinished(str(error)))
         finally:
             self._task = None
 
 
-def _needs_input(reply: Message) -> bool:
+def _needs_in(reply: Message) -> _Interim | None:
     try:
         needs = _decode_interim(reply.result)
     except msgspec.DecodeError:
-        return False
+        return None
     is_usable = all("method" in each for each in (needs.input_requests or {}).values())
-    return is_usable and needs.result_type == eras.INPUT_REQUIRED
+    return needs if is_usable and needs.result_type == eras.INPUT_REQUIRED else None

@@ -100,7 +100,7 @@ class Catalog:
                     listed = await list_tools(connection, server.timeout_s)
                 except (TimeoutError, ConnectionError):
                     # One that is busy with a long call may not answer, and has not changed.
-                    if not (tools and connection.is_open):
+                    if not (tools and connection.is_open and changes == self._changes):
                         raise
                 else:
                     tools = tools_of(server.name, server.policies, listed)

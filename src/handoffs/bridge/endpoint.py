@@ -7,6 +7,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
+from msgspec import DecodeError
 
 from handoffs.bridge import stateless, words
 from handoffs.bridge.requests import Refused, Request
@@ -105,14 +106,14 @@ async def _post(http: web.BaseRequest, server: Server, client: str) -> web.Strea
         request = Request(message, client, http.headers)
         if _is_modern(request):
             stateless.check(request)
-            await _guarded(server.stateless.serve, request)
+            await _guarded(server, server.stateless.serve, request)
         elif request.method == "initialize":
             if session := await _begin(server, request):
                 more[headers.SESSION] = session.id
         else:
             session = await _session(http, server, client)
             session.enter(request)
-            await _guarded(session.serve, request)
+            await _guarded(server, session.serve, request)
         if not (request.said or request.is_over):
             await request.news()
         if request.said or request.reply is None:
@@ -149,11 +150,16 @@ async def _begin(server: Server, request: Request) -> Session | None:
         return None
 
 
-async def _guarded(serve: Callable[[Request], Awaitable[None]], request: Request) -> None:
+async def _guarded(
+    server: Server, serve: Callable[[Request], Awaitable[None]], request: Request
+) -> None:
     try:
         await serve(request)
     except (HandoffsError, TimeoutError, Stop) as error:
-        request.tell(words.failed(request, error))
+        is_repeat = await server.bridge.writes.is_repeat(request, server.name)
+        request.tell(words.failed(request, error, is_repeat))
+    except DecodeError as error:  # such as a number that no float holds
+        raise Refused(wire.INVALID_PARAMS, f"The parameters are malformed: {error}") from None
 
 
 def _leave(request: Request) -> None:
@@ -178,7 +184,7 @@ async def _post_all(
         for request in requests:
             session.enter(request)
             try:
-                await _guarded(session.serve, request)
+                await _guarded(server, session.serve, request)
             except Refused as refused:
                 request.answer(refused.reply(None))
         return await _stream(http, requests) if requests else web.Response(status=202)

@@ -30,12 +30,8 @@ class Member(Protocol):
         """End its stream: nothing more will come."""
 
 
-def member_of(message: Message, name: str) -> Any:
-    return wire.member(message.params, name)
-
-
 def is_loud_enough(log: Message, least: Any) -> bool:
-    level = member_of(log, "level")
+    level = wire.member(log.params, "level")
     return level not in LEVELS or least not in LEVELS or LEVELS.index(level) >= LEVELS.index(least)
 
 
@@ -68,7 +64,7 @@ class Interests:
 
     def spread(self, notification: Message) -> None:
         """Only what is about the server as a whole, or about a member's own resources."""
-        method, uri = notification.method or "", member_of(notification, "uri")
+        method, uri = notification.method or "", wire.member(notification.params, "uri")
         is_update = method == "notifications/resources/updated" and isinstance(uri, str)
         for member in self.members:
             if uri.startswith(tuple(member.uris)) if is_update else method.endswith("list_changed"):

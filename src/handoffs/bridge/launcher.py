@@ -49,6 +49,8 @@ class _Unclaimed(Handler):
 
 
 class Launcher:
+    is_closed = False  # a connection that is kept alive may still bring requests
+
     def __init__(self, server: Server) -> None:
         self._server = server
         self.cap = Gate(capacity=server.options.max_sessions, max_wait=CAP_WAIT_S)
@@ -64,6 +66,8 @@ class Launcher:
     async def open(self, greeting: Greeting, handler: Handler) -> Connection:
         """Raises `NotSent`."""
         server = self._server
+        if self.is_closed:
+            raise NotSent(f"The bridge is stopping {server.name}")
         try:
             self.warm = [each for each in self.warm if each.is_open]
             if self.warm:
@@ -119,7 +123,7 @@ class Launcher:
     def tick(self) -> None:
         self.warm = [each for each in self.warm if each.is_open]
         is_short = len(self.warm) < self._server.options.warm and not self.is_full
-        if is_short and (self._warming is None or self._warming.done()):
+        if is_short and not self.is_closed and (self._warming is None or self._warming.done()):
             self._warming = self._server.bridge.spawn(self._warm_one())
 
     async def _warm_one(self) -> None:

@@ -43,7 +43,16 @@ class Params(msgspec.Struct, rename="camel", gc=False):
 
 
 _decode_params = msgspec.json.Decoder(Params | None).decode
+_decode_items = msgspec.json.Decoder(list[Raw]).decode
 _NO_PARAMS, _NO_META = Params(), Meta()
+
+
+def items_of(value: Raw | None) -> list[Raw]:
+    """An array's items, still raw. Anything else has none."""
+    try:
+        return _decode_items(value) if value else []
+    except msgspec.DecodeError:
+        return []
 
 
 class Refused(Exception):
@@ -91,9 +100,10 @@ class Request:
         return "text/event-stream" in accepted and not self.is_over
 
     @property
-    def continues(self) -> bool:
-        """Whether it is a later round of an input-required exchange."""
-        return self.params.request_state is not None or bool(self.params.input_responses)
+    def round(self) -> tuple[Any, Raw] | None:
+        """What it brings to a later round of an input-required exchange."""
+        state, responses = self.params.request_state, self.params.input_responses
+        return (state, responses) if state is not None or responses else None
 
     def refuse_our_state(self) -> None:
         """For a request that is about to begin a call, and so cannot be answering one."""

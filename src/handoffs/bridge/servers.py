@@ -14,7 +14,7 @@ from handoffs.bridge.calls import Call
 from handoffs.bridge.catalog import DEFAULT_TIMEOUT_S, Tool, policy_of
 from handoffs.bridge.control import Health
 from handoffs.bridge.launcher import Launcher, connector
-from handoffs.bridge.requests import Refused, Request
+from handoffs.bridge.requests import Refused, Request, items_of
 from handoffs.bridge.sessions import Session
 from handoffs.bridge.settings import ServerSettings
 from handoffs.bridge.stateless import Stateless
@@ -94,7 +94,10 @@ class Server:
             name = request.params.name
             if not isinstance(name, str) or len(name) > MAX_NAME_CHARS or not name.isprintable():
                 raise Refused(wire.INVALID_PARAMS, "Give the `name` of a tool.", 200)
-            tool = uplink.catalog.known(name) or await uplink.tool(name)
+            tool = uplink.catalog.known(name)
+            if not (tool and uplink.ready) and self.bridge.writes.rejoin(request, uplink):
+                return
+            tool = tool or await uplink.tool(name)
             _check(request, tool)
             if not tool.is_read:
                 connection = uplink.ready or await uplink.connection()
@@ -160,7 +163,7 @@ class Server:
         self.stateless, self._shared = Stateless(self), {}
 
     async def close(self) -> None:
-        self.options = replace(self.options, warm=0)
+        self.launcher.is_closed = True
         self._let_go_of_all()
         await asyncio.gather(self.launcher.cool(), *(each.retire() for each in self._retiring))
 
@@ -182,15 +185,12 @@ class _Listing(Call):
         policies = self.uplink.server.policies
         self.uplink.catalog.forget()  # so that we go by what the client is about to see
         if isinstance(end, Message) and any(each.get("hidden") for each in policies.values()):
-            result = wire.fields(end.result)
-            listed = decode(result["tools"]) if "tools" in result else None
-            if isinstance(listed, list):
-                default = policies.get(EVERY_TOOL, {}).get("hidden")
-                named = [each for each in listed if isinstance(each, dict)]
+            result, default = wire.fields(end.result), policies.get(EVERY_TOOL, {}).get("hidden")
+            if listed := items_of(result.get("tools")):
                 shown = [
                     each
-                    for each in named
-                    if not policies.get(str(each.get("name")), {}).get("hidden", default)
+                    for each in listed
+                    if not policies.get(str(wire.member(each, "name")), {}).get("hidden", default)
                 ]
                 end = replace(end, result=wire.raw({**result, "tools": shown}))
         super().conclude(end)

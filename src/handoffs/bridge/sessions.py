@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
-from handoffs.bridge.interests import LEVELS, is_loud_enough, member_of
+from handoffs.bridge.interests import LEVELS, is_loud_enough
 from handoffs.bridge.requests import Refused, Request
 from handoffs.bridge.uplinks import Uplink
 from handoffs.core.payloads import digest, encode
@@ -71,6 +71,8 @@ async def forget_old(host: Host) -> None:
 
 
 class Session:
+    _has_ended = False
+
     def __init__(self, server: Server, id: str, stored: Stored) -> None:
         self.server, self.id, self.client, self._stored = server, id, stored.client, stored
         self.level, self.uris = stored.level, set(stored.uris)
@@ -129,14 +131,15 @@ class Session:
             raise Refused(wire.INVALID_REQUEST, "No such session. Send `initialize` again.", 404)
         return session
 
-    async def _save(self, forget: bool = False) -> None:
+    async def _save(self) -> None:
         host, stored = self.server.bridge.host, self._stored
         stored.used, stored.level, stored.uris = host.clock.now(), self.level, self.uris
-        cell = Cell(SPACE, _key(self.id), b"" if forget else encode(stored), open=True)
+        cell = Cell(SPACE, _key(self.id), b"" if self._has_ended else encode(stored), open=True)
         await host.ledger.commit(Write(puts=[Put(cell)]))
 
     async def end(self) -> None:
-        await self._save(forget=True)
+        self._has_ended = True  # or a request in flight could store it again
+        await self._save()
         self.let_go()
 
     def let_go(self) -> None:
@@ -193,7 +196,7 @@ class Session:
             await self.server.relay(request, self.uplink)
 
     async def _change_interest(self, request: Request) -> None:
-        uri, level = request.params.uri, member_of(request.message, "level")
+        uri, level = request.params.uri, wire.member(request.message.params, "level")
         connection, before = await self.uplink.connection(), (self.level, set(self.uris))
         if request.method == "logging/setLevel":
             if level not in LEVELS:
@@ -216,7 +219,7 @@ class Session:
             if (asked := self._asked.get(message.id)) and not asked.reply.done():
                 asked.reply.set_result(message)
         elif message.method == "notifications/cancelled":
-            id = member_of(message, "requestId")
+            id = wire.member(message.params, "requestId")
             meant = [each for each in self.requests if each.message.id == id]
             if len(meant) == 1:  # a client that uses one id for several calls has not said which
                 meant[0].cancel()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Raw
 from msgspec.structs import replace
 
-from handoffs.bridge.interests import LISTS, member_of, offered
+from handoffs.bridge.interests import LISTS, offered
 from handoffs.bridge.requests import Refused, Request
 from handoffs.bridge.uplinks import Uplink
 from handoffs.core.payloads import canonical, decode
@@ -58,6 +58,10 @@ class Stateless:
     async def serve(self, request: Request) -> None:
         server = self._server
         uplink = server.shared("modern") if server.options.share else self._uplink(request)
+        if self._resumed(request, uplink):
+            return
+        if not uplink.ready and server.bridge.writes.rejoin(request, uplink):
+            return
         connection = uplink.ready or await uplink.connection()
         if connection.is_modern:
             await server.relay(request, uplink)
@@ -65,7 +69,7 @@ class Stateless:
             request.tell(wire.reply(None, connection.welcome.as_modern()))
         elif request.method == "subscriptions/listen":
             await Subscription(request, uplink, connection).begin(connection)
-        elif not self._resumed(request, uplink):
+        else:
             if request.meta.level and not uplink.interests.least_level:
                 uplink.interests.least_level = "debug"
                 await uplink.interests.sync(connection)
@@ -119,7 +123,7 @@ class Subscription:
 
     def __init__(self, request: Request, uplink: Uplink, connection: Connection) -> None:
         self._request, self._uplink = request, uplink
-        wanted = member_of(request.message, "notifications")
+        wanted = wire.member(request.message.params, "notifications")
         if not isinstance(wanted, dict):
             raise Refused(wire.INVALID_PARAMS, "Say which `notifications` to listen for.")
         lists = [each for each in LISTS if wanted.get(f"{each}ListChanged") is True]

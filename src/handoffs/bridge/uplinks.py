@@ -27,6 +27,11 @@ if TYPE_CHECKING:
 
 _DRAIN_POLL_S = 0.02
 _TOOLS_CHANGED = "notifications/tools/list_changed"
+_CAPABILITY_FOR = {  # all that a modern client may be asked
+    "roots/list": "roots",
+    "sampling/createMessage": "sampling",
+    "elicitation/create": "elicitation",
+}
 
 _numbers = itertools.count(1)
 
@@ -60,6 +65,7 @@ class Uplink(Handler):
         self.used_at = time.monotonic()
         self.catalog = Catalog(server)
         self._supervisor = Supervisor(server.name, self._open, greeting)
+        self._capabilities = greeting.capabilities
         self._asking = 0
         self._draining: asyncio.Task[None] | None = None
         self._is_retired = False
@@ -77,6 +83,10 @@ class Uplink(Handler):
     def has_process(self) -> bool:
         return bool(self.ready or self._draining or self._supervisor.is_starting)
 
+    @property
+    def _is_working(self) -> bool:
+        return any(each.is_work for each in self.calls)
+
     def quiet_s(self, now: float) -> float:
         """How long nobody has needed it."""
         if self.calls or self.interests.is_watched or self._supervisor.is_starting:
@@ -93,7 +103,11 @@ class Uplink(Handler):
 
     async def _open(self, greeting: Greeting) -> Connection:
         connection = await self.server.launcher.open(greeting, self)
-        await self.interests.sync(connection)
+        try:
+            await self.interests.sync(connection)
+        except BaseException:  # the supervisor does not have it yet, and so would never end it
+            await connection.close(grace_s=0)
+            raise
         if self._has_opened:
             self.tools_changed()
         self._has_opened = True
@@ -117,7 +131,7 @@ class Uplink(Handler):
         options = self.server.options
         if connection := self.ready:
             is_old = options.recycle and now - connection.opened_at > options.recycle
-            if self.quiet_s(now) > options.idle or (is_old and not self.calls):
+            if self.quiet_s(now) > options.idle or (is_old and not self._is_working):
                 self.recycle()
         elif self.interests.is_subscribed and not self.has_process and not self._is_retired:
             self.spawn(self._reconnect())
@@ -141,11 +155,13 @@ class Uplink(Handler):
     async def _drain(self) -> None:
         try:
             deadline = time.monotonic() + self.server.options.drain
-            while any(each.is_work for each in self.calls) and time.monotonic() < deadline:
+            while self._is_working and time.monotonic() < deadline:
                 await asyncio.sleep(_DRAIN_POLL_S)
             for call in list(self.calls):
-                call.drained(self._is_retired)
+                call.drained()
             await self._supervisor.close()
+            for call in list(self.calls) if self._is_retired else ():  # those between rounds
+                call.cut_off(f"The MCP server {self.name} was stopped")
         finally:
             self._draining = None
 
@@ -168,7 +184,8 @@ class Uplink(Handler):
                     break
 
     async def asked(self, request: Message) -> Message:
-        if self.client is None:
+        can_answer = self.session or _CAPABILITY_FOR.get(request.method or "") in self._capabilities
+        if not can_answer:
             return await super().asked(request)
         takes_time = request.method != "roots/list"
         self._asking += takes_time

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypeAlias
 
-from handoffs.bridge.requests import Request
+from handoffs.bridge.requests import Request, items_of
 from handoffs.core.effects import Effect
 from handoffs.core.outcomes import Stop
-from handoffs.core.payloads import decode, encode
+from handoffs.core.payloads import encode
 from handoffs.mcp import wire
 from handoffs.mcp.wire import Message
 
@@ -33,9 +33,11 @@ def said(state: State, text: str, is_error: bool = True) -> Message:
     )
 
 
-def failed(request: Request, error: Exception) -> Message:
+def failed(request: Request, error: Exception, is_repeat: bool = False) -> Message:
     """For a request that wrote nothing. A model is sure to see only a tool's own errors."""
     cause = _sentence(error.cause.reason.message if isinstance(error, Stop) else error)
+    if is_repeat:  # its host may have re-issued it, and the model takes the two for one
+        return potentially_executed(cause, f"Later, {_SAME_CALL} to hear what became of it.")
     if request.method != "tools/call":
         return wire.refusal(None, wire.INTERNAL_ERROR, cause.rstrip())
     return said("failed", f"{cause}This request changed nothing, and can be made again.")
@@ -84,6 +86,14 @@ def conflict() -> Message:
     )
 
 
+def pruned(ending: str) -> Message:
+    return said(
+        "recorded",
+        f"Not executed now: an identical call ended long ago, and its record has been pruned. "
+        f"{ending} To run it now, call it once more.",
+    )
+
+
 def repeat_note(at: str, is_keyed: bool) -> str:
     then = "" if is_keyed else " If you do mean to run it a second time, call it once more."
     return f"[This call was already made at {at}, and was not run again.{then}]"
@@ -94,8 +104,7 @@ def recorded(reply: Message, note: str) -> Message:
     if reply.error:
         return reply
     result: dict[str, Any] = wire.fields(wire.with_meta(reply.result, {STATE: "recorded"}))
-    content = decode(result.get("content") or b"null")
-    result["content"] = [*(content if isinstance(content, list) else ()), _text(note)]
+    result["content"] = [*items_of(result.get("content")), _text(note)]
     return wire.reply(None, result)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+import re
 import time
 from collections.abc import Callable
 
@@ -13,17 +14,22 @@ from handoffs.bridge import words
 from handoffs.bridge.calls import LONGEST_S, Call
 from handoffs.bridge.requests import Request
 from handoffs.bridge.uplinks import Uplink
-from handoffs.core.effects import NotApplied
 from handoffs.mcp.connection import Connection
+from handoffs.mcp.replies import fault_in
 from handoffs.mcp.wire import Message
 
 PICK_UP_S = 5.0  # for a client whose stream broke to come back
 LAST_WORD_S = 2.0  # for a server that was told to stop to answer all the same
+_GAVE_UP = "Its client gave up on it, and the server was told to stop"
+_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 
 
-def masked(reply: Message, connection: Connection) -> Message:
-    part = Raw(connection.masked(bytes(reply.error or reply.result).decode()))
-    return Message("2.0", error=part) if reply.error else Message("2.0", result=part)
+def masked(json: Raw, connection: Connection) -> Raw:
+    """Only within strings, since a credential's digits may also be a number's."""
+    text = str(json, "utf-8")
+    if connection.masked(text) == text:
+        return json
+    return Raw(_STRING.sub(lambda found: connection.masked(found[0]), text).encode())
 
 
 class Flight(Call):
@@ -44,8 +50,8 @@ class Flight(Call):
 
     def recordable(self, reply: Message) -> bytes:
         """A tool's result with no credential in it, even for a reply that is a protocol error."""
-        reply = masked(reply, self.connection)
-        return bytes(reply.result or words.said("failed", bytes(reply.error).decode()).result)
+        result = words.said("failed", str(reply.error, "utf-8")).result if reply.error else None
+        return bytes(masked(result or reply.result, self.connection))
 
     def deserted(self, on_purpose: bool) -> None:
         """The last request that waited for it has gone."""
@@ -73,10 +79,10 @@ class Flight(Call):
         if self.end.done():
             self.stop()
         elif not self.id:
-            self.conclude(NotApplied("The server asked for input, and did not get it"))
+            self.conclude(self.unfinished("The server asked for input, and did not get it"))
         else:
             if self.was_canceled:
-                problem = "Its client gave up on it, and the server was told to stop"
+                problem = _GAVE_UP
             else:
                 self.uplink.server.failed(problem)
             self.waiting, self.deadline = [], time.monotonic() + LONGEST_S
@@ -92,6 +98,8 @@ class Flight(Call):
         self.close(end)
         if self.end.done():
             return
+        if self.was_canceled and isinstance(end, Message) and fault_in(end):
+            end = TimeoutError(_GAVE_UP)  # "Request cancelled" does not say how far it had come
         if isinstance(end, Exception):
             self.end.set_exception(end)
         else:

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import os
 import time
+from typing import Any
 
 from msgspec import DecodeError, Raw
 
@@ -13,7 +14,7 @@ from handoffs.bridge.catalog import Tool
 from handoffs.bridge.home import RUN
 from handoffs.bridge.requests import KEY, Refused, Request
 from handoffs.bridge.uplinks import Uplink
-from handoffs.bridge.writes.flight import Flight
+from handoffs.bridge.writes.flight import Flight, masked
 from handoffs.bridge.writes.target import Slot, tool_effect
 from handoffs.bridge.writes.write import Write
 from handoffs.core.errors import LedgerError
@@ -48,21 +49,43 @@ class Writes:
 
     def serve(self, request: Request, uplink: Uplink, connection: Connection, tool: Tool) -> None:
         """Raises `Refused` or `UsageError`."""
-        try:
-            arguments = decode(connection.masked(str(request.params.arguments, "utf-8") or "null"))
-        except (ValueError, DecodeError) as error:
-            raise Refused(wire.INVALID_PARAMS, f"The arguments are wrong: {error}.", 200) from None
-        if not isinstance(arguments, dict | None):
-            raise Refused(wire.INVALID_PARAMS, "Give `arguments` as an object.", 200)
-        name = f"{uplink.name}/{tool.name}"
-        call = Call(name, arguments or {}, self._secrets)
-        key = _key(request, tool, call)
-        claim = f"{request.client} {call.digest}"
-        if key is not None:
-            claim += f" {digest(canonical(key))}"
+        arguments = _arguments(request)
+        claim = self._claim_of(request, uplink.name, arguments)
         if claim not in self.live:
-            self.live[claim] = Write(self, request.client, claim, name, call, key)
-        self.live[claim].join(request, uplink, tool)
+            if (shown := masked(request.params.arguments, connection)) != request.params.arguments:
+                arguments = decode(shown)
+            name = f"{uplink.name}/{tool.name}"
+            call = Call(name, arguments, self._secrets)
+            key = _key(request, tool, call)
+            self.live[claim] = Write(self, request.client, claim, tool, name, call, key)
+        self.live[claim].join(request, uplink)
+
+    def rejoin(self, request: Request, uplink: Uplink) -> bool:
+        """Whether it repeats a live write. That needs no process and no list of tools, and a wait
+        for a busy, draining or starting server would let the write be canceled meanwhile."""
+        if self.live and (write := self.live.get(self._claim_if_any(request, uplink.name))):
+            write.join(request, uplink)
+            return True
+        return False
+
+    async def is_repeat(self, request: Request, server: str) -> bool:
+        """Whether its client has yet to hear how an identical call ended."""
+        if claim := self._claim_if_any(request, server):
+            with contextlib.suppress(LedgerError):
+                return await self.host.ledger.store.cell(CLAIMS, claim) is not None
+        return False
+
+    def _claim_of(self, request: Request, server: str, arguments: dict[str, Any]) -> str:
+        """It rests on the request alone, so that a change of policy cannot hide a repeat, and on
+        credentials too, so that an approval for one does not hold for another."""
+        call = canonical([server, request.params.name, arguments, request.meta.key])
+        return f"{request.client} {digest(self.host.ledger.store.key + call, 16)}"
+
+    def _claim_if_any(self, request: Request, server: str) -> str:
+        if request.method == "tools/call" and not request.was_canceled:
+            with contextlib.suppress(Refused):
+                return self._claim_of(request, server, _arguments(request))
+        return ""
 
     def new_ids(self, client: str) -> tuple[str, str]:
         """For a run and its effect. They grow with time, so that indexes grow at one end."""
@@ -79,9 +102,11 @@ class Writes:
     async def holder(self, claim: str, run: str) -> str:
         """The run that has the claim. If none has, `run` gets it."""
         ledger = self.host.ledger
-        while (cell := await ledger.store.cell(CLAIMS, claim)) is None:
-            await ledger.commit(store.Write(puts=[self.claim(claim, run)]))
-        return cell.run
+        # Writing comes first: a read could see a claim whose release is still being committed.
+        while await ledger.commit(store.Write(puts=[self.claim(claim, run)])) != "ok":
+            if cell := await ledger.store.cell(CLAIMS, claim):
+                return cell.run
+        return run
 
     def release(self, claim: str) -> None:
         """If this is lost, the next identical call gets the recorded result, marked as such."""
@@ -122,8 +147,8 @@ class Writes:
             if passed_over.get(row.id) != row.version:
                 history = await History(row.id).catch_up(host.ledger)
                 start, items = history.root.start, history.items.values()
-                is_approved = any(each.state == "approved" for each in items)
-                if start.input and not is_approved:
+                awaits_its_host = any(each.state == "approved" for each in items)
+                if start.input and (history.cancel or not awaits_its_host):
                     call = Call(row.flow, start.input.plain(), self._secrets)
                     if row.id not in self.runs:
                         await host.adopt(row, Entry(tool_effect(row.flow), host.secrets(), call))
@@ -133,6 +158,16 @@ class Writes:
 
 def _unheeded(verdict: object) -> None:
     pass
+
+
+def _arguments(request: Request) -> dict[str, Any]:
+    try:
+        arguments = decode(request.params.arguments or b"null")
+    except DecodeError as error:
+        raise Refused(wire.INVALID_PARAMS, f"The arguments are wrong: {error}.", 200) from None
+    if not isinstance(arguments, dict | None):
+        raise Refused(wire.INVALID_PARAMS, "Give `arguments` as an object.", 200)
+    return arguments or {}
 
 
 def _key(request: Request, tool: Tool, call: Call) -> object:

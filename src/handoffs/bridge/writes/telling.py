@@ -68,15 +68,16 @@ async def of_run(writes: Writes, run: str, entry: Entry, tool: Tool, heard: Hear
     ledger = writes.host.ledger
     row = await ledger.store.run(run)
     if row and row.status == "pruned":
-        text = "This call was made long ago, and its record has been pruned. It was not run again."
-        return Answer(words.said("recorded", f"{text} To run it now, call it once more."))
+        return Answer(words.pruned(row.note))
     outcome = await writes.runtime.finish(run, entry)
     if outcome.status == "input_required":
-        item = (await History(run).catch_up(ledger)).open_items()[0]
+        *_, item = (await History(run).catch_up(ledger)).items.values()  # it may be decided by now
         return Answer(words.needs_approval(item.id, writes.option), is_final=False)
     if outcome.reason.code == "conflict":
         return Answer(words.conflict())
-    delivery = await book.load(ledger, outcome.effects[0].id) if outcome.effects else None
+    # A run that was canceled from outside has an outcome that lists none.
+    effects = outcome.effects or [*(await History(run).catch_up(ledger)).effects.values()]
+    delivery = await book.load(ledger, effects[-1].id) if effects else None
     if delivery and delivery.effect.lowers:
         is_ours = writes.client_of(delivery.effect.run) == writes.client_of(run)
         cause = heard.error or (is_ours and _RAISED.sub("", delivery.problem))

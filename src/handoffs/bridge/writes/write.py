@@ -25,7 +25,7 @@ from handoffs.core.effects import Event, NotApplied
 from handoffs.core.errors import HandoffsError, UsageError
 from handoffs.core.payloads import Payload
 from handoffs.mcp import wire
-from handoffs.mcp.errors import ToolError
+from handoffs.mcp.errors import RateLimited, ToolError
 from handoffs.mcp.policy import ReadBack
 from handoffs.mcp.replies import fault_in, result_of
 from handoffs.runtime import tracing
@@ -40,7 +40,6 @@ PATIENCE_S = 5.0  # how long a caller is kept waiting for a read-back
 
 
 class Write:
-    tool: Tool
     _heard: Heard
     _meta: Meta
     run = ""
@@ -52,14 +51,14 @@ class Write:
     _is_asked = False  # each request buys one send at most, so nothing is ever replayed
 
     def __init__(
-        self, writes: Writes, client: str, claim: str, name: str, call: Call, key: Any
+        self, writes: Writes, client: str, claim: str, tool: Tool, name: str, call: Call, key: Any
     ) -> None:
         self._writes, self._client, self._claim = writes, client, claim
-        self._name, self._call, self.key = name, call, key
+        self.tool, self._name, self._call, self.key = tool, name, call, key
         self._waiting: list[Request] = []
         self._told: list[Request] = []
 
-    def join(self, request: Request, uplink: Uplink, tool: Tool) -> None:
+    def join(self, request: Request, uplink: Uplink) -> None:
         request.holder, request.needs_receipt = self, True
         self._waiting.append(request)
         if self._answer:
@@ -70,7 +69,7 @@ class Write:
             self._uplink, self._is_asked = uplink, self._flight is None
             self._lose_patience_soon()
         else:
-            self._uplink, self.tool, self._is_asked = uplink, tool, True
+            self._uplink, self._is_asked = uplink, True
             self._flight, self._heard, self._meta = None, Heard(), request.meta
             self._task = uplink.spawn(self._carry())
 
@@ -191,10 +190,11 @@ class Write:
             raise
         finally:
             self._lose_patience_soon()
-        # With nothing to go by but its words, an error that may hide a write counts as a reply.
+        # A tool may fail halfway. With nothing to go by but its words, its error counts as a reply,
+        # which a repeat gets from the record.
         is_guarded = self.key is not None or self.tool.policy.get("read_back")
         fault = fault_in(reply, self._call.plain)
-        if fault and (is_guarded or isinstance(fault, NotApplied)):
+        if fault and (is_guarded or isinstance(fault, RateLimited)):
             self._heard.error = type(fault)(flight.connection.masked(str(fault)))
             raise self._heard.error
         return flight.recordable(reply)
@@ -225,8 +225,9 @@ class Write:
         message = wire.request("tools/call", {"name": plan.tool, "arguments": asked}, 0)
         connection = await self._uplink.connection()
         reply = await connection.request(message, timeout_s=read.timeout_s)
+        reply.result, reply.error = (masked(it, connection) for it in (reply.result, reply.error))
         try:
-            answer = result_of(masked(reply, connection), asked).value
+            answer = result_of(reply, asked).value
         except ToolError as error:
             answer = error
         found = plan.finding(arguments, answer)
