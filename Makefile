@@ -37,6 +37,10 @@ bench-bridge: $(BRIDGE_VENV)/.has-load $(BRIDGE_VENV)/.has-peers
 soak: $(BRIDGE_VENV)/.has-load
 	$(BRIDGE_VENV)/bin/python -m benchmarks.bridge.soak $(ARGS)
 
+.PHONY: bridge-faults
+bridge-faults: $(VENV)/.has-dev
+	$(BIN)/python -m benchmarks.bridge.faults $(ARGS)
+
 .PHONY: bench-eval
 bench-eval: $(VENV)/.has-dev
 	$(BIN)/python -m benchmarks.scores
