@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import sqlite3
+import sys
 from collections import Counter
 
 import pytest
@@ -154,3 +155,52 @@ async def test_a_page_of_runs_takes_no_more_work_in_a_larger_ledger(tmp_path):
             await store.runs(limit=20, **page)
         await store.close()
     assert [page for n, page in enumerate(pages) if not 0 < work[n, 5000] < 2 * work[n, 100]] == []
+
+
+LOOKS_IN = """
+    import sqlite3, sys
+    db = sqlite3.connect(sys.argv[1])
+    print(*db.execute("SELECT count(*) FROM runs").fetchone())
+    db.close()
+"""
+linux = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has such locks.")
+
+
+@linux
+async def test_a_tool_that_reads_the_ledgers_files_loses_no_later_commit(ledger, programs):
+    async with hf.Runtime() as runtime:
+        await hf.run(one)  # a second connection comes and goes
+        for path in ledger.parent.iterdir():
+            path.read_bytes()
+        assert programs.run(LOOKS_IN, ledger) == "1"
+        await runtime.outcome(await runtime.start(one))
+        assert programs.run(LOOKS_IN, ledger) == "2"
+    assert list(ledger.parent.iterdir()) == [ledger]
+
+
+FORKS = """
+    import asyncio, multiprocessing, sys
+    from pathlib import Path
+    from handoffs.ledger.sqlite import SqliteStore
+    from handoffs.ledger.store import RunRow, Write
+
+    fork, path = multiprocessing.get_context("fork"), Path(sys.argv[1])
+    meeting = fork.Barrier(2)
+
+    async def child():
+        store = await SqliteStore.open(path)
+        meeting.wait(), meeting.wait()
+        await store.commit([Write(row=RunRow("r", "flow", "failed", 1, 1, None, 0, 0))])
+
+    store = asyncio.run(SqliteStore.open(path))
+    fork.Process(target=lambda: asyncio.run(child())).start()
+    meeting.wait()
+    asyncio.run(store.close())
+    meeting.wait()
+"""
+
+
+@linux
+def test_a_forked_child_loses_no_commit_when_its_parent_closes_the_ledger(ledger, programs):
+    programs.run(FORKS, ledger)
+    assert programs.run(LOOKS_IN, ledger) == "1"

@@ -17,6 +17,7 @@ import msgspec
 
 from handoffs.core.errors import LedgerError
 from handoffs.ledger import migrations
+from handoffs.ledger.pins import Pin
 from handoffs.ledger.store import TABLES, Cell, Part, Put, RunRow, Verdict, Write, refusal
 
 T = TypeVar("T")
@@ -97,6 +98,7 @@ class SqliteStore:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="handoffs-ledger")
         self._on_thread = 0
         self._sync_s = 0.0
+        self._pin: Pin | None = None
 
     @classmethod
     async def open(cls, path: Path) -> Self:
@@ -107,10 +109,12 @@ class SqliteStore:
             with contextlib.suppress(FileExistsError):
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
             store = cls(str(path))
+            store._pin = pin = Pin(path)
         except (OSError, sqlite3.Error) as error:
             raise LedgerError(f"The ledger {path} {_FORBIDDEN} ({error})") from error
         try:
             await store._do(store.prepare)
+            pin.hold()
         except BaseException:
             await store.close()
             raise
@@ -240,8 +244,14 @@ class SqliteStore:
             await change(self._db.executemany, insert, rows)
 
     async def close(self) -> None:
-        await self._do(self._db.close)
+        await self._do(self._close)
         self._thread.shutdown(wait=False)
+
+    def _close(self) -> None:
+        self._db.close()
+        if pin := self._pin:
+            self._pin = None
+            pin.release()
 
     async def _select(self, query: str, *parameters: Any) -> list[Any]:
         return await self._do(lambda: self._db.execute(query, parameters).fetchall())
