@@ -7,16 +7,19 @@ from handoffs.adapters.wrapping import require
 require("langgraph", "langchain")
 
 import inspect
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Unpack
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage
+from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.errors import GraphRecursionError
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
 from handoffs.adapters.wrapping import langchain_models  # noqa: F401 (for its hooks)
 from handoffs.adapters.wrapping.langchain_tools import as_data, described
+from handoffs.adapters.wrapping.tools import Listing
 from handoffs.adapters.wrapping.worker import Options, Wrapped
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import Stop
@@ -24,7 +27,7 @@ from handoffs.runtime.steps import Step
 from handoffs.runtime.telling import tell_task
 from handoffs.runtime.workers import Worker
 
-__all__ = ["wrap"]
+__all__ = ["mcp_tools", "wrap"]
 
 Graph = Pregel[Any, Any, Any, Any]
 
@@ -39,6 +42,29 @@ def wrap(agent: Graph, **options: Unpack[Options]) -> Worker[Any]:
             f"{type(agent).__name__}."
         )
     return _LangChainAgent(agent, options)
+
+
+def mcp_tools(tools: Iterable[Callable[..., Awaitable[Any]]]) -> list[BaseTool]:
+    """Tools of a `handoffs.mcp.Server`, with the schemas that it lists."""
+    return [
+        _McpTool(
+            name=it.name, description=it.description, args_schema=it.schema, coroutine=it.function
+        )
+        for it in map(Listing.of, tools)
+    ]
+
+
+class _McpTool(StructuredTool):
+    """Its base would put LangChain's own `config` in the place of an argument of that name."""
+
+    def _run(self, /, *args: Any, **arguments: Any) -> Any:
+        if self.func is None:  # the guard sets it
+            raise UsageError(f"{self.name} is async. Call it with `ainvoke`.")
+        return self.func(*args, **arguments)
+
+    async def _arun(self, /, *args: Any, **arguments: Any) -> Any:
+        assert self.coroutine
+        return await self.coroutine(*args, **arguments)
 
 
 class _LangChainAgent(Wrapped):

@@ -12,7 +12,7 @@ import functools
 import inspect
 import json
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import Any, TypeGuard, TypeVar, Unpack
 
 import agents
@@ -34,7 +34,7 @@ from pydantic import TypeAdapter
 
 from handoffs.adapters.wrapping.guard import Guard, Request, Told, hook, status_of
 from handoffs.adapters.wrapping.replies import Reply, recorded_reply
-from handoffs.adapters.wrapping.tools import Invocation, Tool
+from handoffs.adapters.wrapping.tools import Invocation, Listing, Tool
 from handoffs.adapters.wrapping.worker import Options, Wrapped
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import NotCompleted, Stop
@@ -43,7 +43,7 @@ from handoffs.runtime.steps import Step
 from handoffs.runtime.telling import tell_task, tell_wrong_arguments
 from handoffs.runtime.workers import Worker
 
-__all__ = ["wrap"]
+__all__ = ["mcp_tools", "wrap"]
 
 T = TypeVar("T")
 Function = Callable[..., Any]
@@ -64,6 +64,24 @@ def wrap(
     if not isinstance(agent, Agent):
         raise UsageError(f"This wrap takes an `agents.Agent`, not a {type(agent).__name__}.")
     return _OpenAIAgent(agent, run_config or RunConfig(), options)
+
+
+def mcp_tools(tools: Iterable[Callable[..., Awaitable[Any]]]) -> list[agents.Tool]:
+    """Tools of a `handoffs.mcp.Server`, with the schemas that it lists."""
+    return [
+        FunctionTool(
+            it.name, it.description, it.schema, _McpInvoker(it.function), strict_json_schema=False
+        )
+        for it in map(Listing.of, tools)
+    ]
+
+
+@dataclasses.dataclass
+class _McpInvoker:
+    function: Callable[..., Awaitable[Any]]
+
+    async def __call__(self, context: ToolContext[Any], text: str) -> Any:
+        return await self.function(**_arguments_in(text))
 
 
 class _OpenAIAgent(Wrapped):
@@ -228,8 +246,10 @@ def _is_function(tool: Any) -> TypeGuard[FunctionTool]:
 
 
 def _tool(tool: FunctionTool) -> Tool:
+    if isinstance(invoker := tool.on_invoke_tool, _McpInvoker):
+        return Tool(tool.qualified_name, invoker.function, schema=tool.params_json_schema)
     function = getattr(tool, "__wrapped__", None)
-    if function is None and hasattr(tool.on_invoke_tool, "__handoffs__"):
+    if function is None and hasattr(invoker, "__handoffs__"):
         raise UsageError(f"{tool.name} gets raw JSON. Make it with `function_tool` instead.")
     injected = _context_of(function) if function else ()
     return Tool(tool.qualified_name, function, injected, tool._is_agent_tool)
@@ -269,7 +289,13 @@ def _invocation(tool: Tool, invoker: Any, context: ToolContext[Any], text: str) 
     """It goes around the SDK's handling of errors, which would pass one off as a result."""
     if tool.function is None:
         run = functools.partial(getattr(invoker, "_invoke_tool_impl", invoker), context, text)
-        arguments = json.loads(text or "{}")
-        return Invocation(arguments if isinstance(arguments, dict) else {"input": arguments}, run)
+        return Invocation(_arguments_in(text), run)
+    if isinstance(invoker, _McpInvoker):
+        return Invocation.of(tool, (), _arguments_in(text))
     valid = invoker.prepare_arguments(text, tool.name).owner(text, tool.name)
     return Invocation.of(tool, [context] * len(tool.injected) + valid.args, valid.kwargs)
+
+
+def _arguments_in(text: str) -> dict[str, Any]:
+    arguments = json.loads(text or "{}")
+    return arguments if isinstance(arguments, dict) else {"input": arguments}

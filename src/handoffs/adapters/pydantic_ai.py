@@ -10,7 +10,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import Any, Unpack, cast
 
 import pydantic_ai
@@ -33,7 +33,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
 
 from handoffs.adapters.wrapping.guard import Guard, Request, Told, hook, status_of
-from handoffs.adapters.wrapping.tools import Invocation, Tool
+from handoffs.adapters.wrapping.tools import Invocation, Listing, Tool
 from handoffs.adapters.wrapping.worker import Options, Wrapped
 from handoffs.agents.conversation import REQUEST_TIMEOUT_S
 from handoffs.agents.requests import Asking, recorded_request
@@ -44,7 +44,7 @@ from handoffs.runtime.steps import Step
 from handoffs.runtime.telling import tell_task
 from handoffs.runtime.workers import Worker
 
-__all__ = ["wrap"]
+__all__ = ["mcp_tools", "wrap"]
 
 _ANSWERS = (exceptions.ModelRetry, exceptions.ToolFailed)
 
@@ -55,6 +55,11 @@ def wrap(agent: AbstractAgent[Any, Any], **options: Unpack[Options]) -> Worker[A
         raise UsageError(f"This wrap takes a Pydantic AI agent, not a {type(agent).__name__}.")
     pydantic_ai.BANNER_ENABLED = False  # showing it starts a check for new versions
     return _PydanticAgent(agent, options)
+
+
+def mcp_tools(tools: Iterable[Callable[..., Awaitable[Any]]]) -> list[pydantic_ai.Tool[Any]]:
+    """Tools of a `handoffs.mcp.Server`, with the schemas that it lists."""
+    return [pydantic_ai.Tool.from_schema(*Listing.of(each)) for each in tools]
 
 
 class _PydanticAgent(Wrapped):
@@ -98,7 +103,7 @@ def _tools_of(agent: AbstractAgent[Any, Any]) -> Iterator[Tool]:
 
 def _tool(name: str, schema: FunctionSchema) -> Tool:
     injected = list(inspect.signature(schema.function).parameters)[:1] if schema.takes_ctx else []
-    return Tool(name, schema.function, tuple(injected), answers=_ANSWERS)
+    return Tool(name, schema.function, tuple(injected), answers=_ANSWERS, schema=schema.json_schema)
 
 
 # A capability could do the work of these hooks, but a run pays for one at each of its nodes.

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 from pydantic_core import to_json
 
 from handoffs.adapters.wrapping.tools import Delegation, Invocation, StandIn, Tool
-from handoffs.core.errors import UsageError
+from handoffs.core.errors import UsageError, WrongArguments
 from handoffs.core.outcomes import Completed, NotCompleted, Outcome, Stop
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import digest
@@ -28,7 +28,7 @@ from handoffs.runtime.branches import BRANCH
 from handoffs.runtime.calls import settle
 from handoffs.runtime.faults import causes_of
 from handoffs.runtime.steps import Closed, Step
-from handoffs.runtime.telling import tell_outcome
+from handoffs.runtime.telling import tell_outcome, tell_wrong_arguments
 
 if TYPE_CHECKING:
     from handoffs.adapters.wrapping.worker import Wrapped
@@ -46,7 +46,7 @@ class Told(NamedTuple):
     """What the model must be told in place of a tool's own result."""
 
     text: str
-    outcome: Outcome[Any]
+    outcome: Outcome[Any] | WrongArguments
 
 
 class Request(NamedTuple):
@@ -198,6 +198,8 @@ class Guard:
                 call = target.bind((invocation.run,), invocation.arguments, run.secrets, run.deps)
             else:
                 call = target.bind(invocation.args, invocation.kwargs, run.secrets, run.deps)
+        except WrongArguments as error:
+            return Told(tell_wrong_arguments(error, run.secrets), error)
         except UsageError as error:
             self.stop(error)
         branch.step.parks_at_once = True

@@ -29,7 +29,7 @@ def described(tool: BaseTool) -> Tool:
         functions = [tool._arun, tool._run] if is_async else [tool._run]
     function = next((each for each in functions if hasattr(each, "__handoffs__")), functions[0])
     injected = (*_filled_in(getattr(function, "__func__", function)), *tool._injected_args_keys)
-    return Tool(tool.name, function, injected, answers=(ToolException,))
+    return Tool(tool.name, function, injected, answers=(ToolException,), schema=tool.args_schema)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -59,7 +59,8 @@ def _rerouted(guard: Guard, tool: BaseTool, is_models: bool) -> BaseTool:
             has_artifact = tool.response_format == "content_and_artifact"
             return (result.text, None) if has_artifact else result.text
         if not is_models:  # code would take the words for a result
-            raise NotCompleted(result.outcome)
+            problem = result.outcome
+            raise problem if isinstance(problem, Exception) else NotCompleted(problem)
         raise ToolException(result.text)
 
     @functools.wraps(ours.function)

@@ -18,6 +18,7 @@ from handoffs.runtime.recall import target_around
 from handoffs.runtime.sources import Source
 from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import Call, Target, target_of
+from handoffs.runtime.telling import tell_name
 from handoffs.runtime.workers import Worker
 
 
@@ -27,6 +28,25 @@ class Tool(NamedTuple):
     injected: tuple[str, ...] = ()  # the parameters that the framework fills in
     is_agent: bool = False
     answers: tuple[type[Exception], ...] = ()  # how its framework has it say "no such thing"
+    schema: Any = None  # of its arguments, as the framework has it
+
+
+class Listing(NamedTuple):
+    """An MCP tool as its server lists it. A signature holds only part of a JSON schema."""
+
+    function: Callable[..., Awaitable[Any]]
+    name: str
+    description: str
+    schema: dict[str, Any]
+
+    @classmethod
+    def of(cls, function: Callable[..., Awaitable[Any]]) -> Listing:
+        target = getattr(function, "__handoffs__", None)
+        if (schema := getattr(target, "input_schema", None)) is None:
+            raise UsageError(
+                f"{function!r:.80} is no MCP tool. Give a server's `tools` or `reads`."
+            )
+        return cls(function, tell_name(function.__name__), function.__doc__ or "", schema)
 
 
 class Invocation(NamedTuple):
@@ -127,7 +147,13 @@ class Tools:
         assert isinstance(target, FunctionTarget)
         if target.kind == "effect" and {tool.name, target.name} & self._reads:
             raise UsageError(f"{tool.name} is an effect. Take it out of `reads=`.")
-        if recorded := [name for name in tool.injected if name in target.signature.parameters]:
+        if schema := getattr(target, "input_schema", None):
+            if tool.schema != schema:
+                raise UsageError(
+                    f"The framework has lost the schema of the MCP tool {tool.name}. "
+                    "Give the agent `mcp_tools(server.tools)`, from the same module as `wrap`."
+                )
+        elif recorded := [name for name in tool.injected if name in target.signature.parameters]:
             raise UsageError(
                 f"The framework fills in `{recorded[0]}` of {tool.name}, and that cannot be "
                 f"recorded. Write @hf.{target.kind}(context={list(tool.injected)!r})."
