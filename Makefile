@@ -56,6 +56,13 @@ cluster-faults: $(VENV)/.has-dev
 bench-cluster: $(VENV)/.has-dev
 	$(BIN)/python -m benchmarks.cluster.timing $(ARGS)
 
+.PHONY: matrix
+matrix: .venv-matrix/.has-peers
+	.venv-matrix/bin/python -m benchmarks.matrix $(ARGS)
+
+.venv-matrix/.has-peers: pyproject.toml constraints.txt benchmarks/*/requirements.txt
+	$(call install,-e '.[all]' -r benchmarks/matrix/requirements.txt,handoffs dbos_openai_agents)
+
 adapters: $(VENV)/.has-dev
 	$(BIN)/python -m benchmarks.adapters $(ARGS)
 

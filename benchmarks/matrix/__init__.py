@@ -1,0 +1,1 @@
+"""The same eight faults, put to handoffs and to five peers."""
