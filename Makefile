@@ -56,6 +56,10 @@ cluster-faults: $(VENV)/.has-dev
 bench-cluster: $(VENV)/.has-dev
 	$(BIN)/python -m benchmarks.cluster.timing $(ARGS)
 
+.PHONY: format-sample
+format-sample: $(VENV)/.has-dev
+	PYTHONPATH=$(CURDIR):$(CURDIR)/tests/formats/long_ago $(BIN)/python -m tests.formats.make
+
 .PHONY: matrix
 matrix: .venv-matrix/.has-peers
 	.venv-matrix/bin/python -m benchmarks.matrix $(ARGS)
