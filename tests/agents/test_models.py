@@ -27,4 +27,4 @@ def test_a_missing_extra_is_named(programs, absent, use, extra):
         except hf.UsageError as error:
             print(error)
     """)
-    assert f"pip install 'handoffs[{extra}]'" in said
+    assert f"pip install '/path/to/clone[{extra}]'" in said

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, Unpack, overload
 
 from handoffs.adapters.outside import Options, OutsideEffect, OutsideWorker, Settings
 from handoffs.core.effects import UNWRITTEN
+from handoffs.core.errors import how_to_install
 from handoffs.core.outcomes import NotCompleted, Status, Stop, cause
 from handoffs.ledger.records import Late
 from handoffs.runtime.calls import settle
@@ -24,7 +25,7 @@ from handoffs.runtime.targets import Call
 try:
     from handoffs.adapters.a2a_wire import RemoteError, Seen, Server
 except ModuleNotFoundError as error:
-    raise ImportError('A2A agents need a2a-sdk. Run: pip install "handoffs[a2a]"') from error
+    raise ImportError(f"A2A agents need a2a-sdk. {how_to_install('a2a')}") from error
 
 T = TypeVar("T")
 

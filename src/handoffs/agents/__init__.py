@@ -2,10 +2,10 @@
 
 import importlib.util
 
-from handoffs.core.errors import UsageError
+from handoffs.core.errors import UsageError, how_to_install
 
 if importlib.util.find_spec("pydantic_ai") is None:
     raise UsageError(
-        "Agents need Pydantic AI. Run `pip install 'handoffs[openai]'`, or name another extra: "
-        "anthropic, google, or agents for no provider."
+        f"Agents need Pydantic AI. {how_to_install('openai')} "
+        "For another provider the extra is anthropic or google, and for none it is agents."
     )

@@ -11,7 +11,7 @@ from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import Model, infer_model
 from pydantic_ai.providers import infer_provider_class
 
-from handoffs.core.errors import UsageError
+from handoffs.core.errors import UsageError, how_to_install
 
 _OUR_EXTRAS = ("openai", "anthropic", "google")
 
@@ -52,7 +52,7 @@ def _explained(model: str) -> Iterator[None]:
         yield
     except ImportError as error:
         extra = next((each for each in _OUR_EXTRAS if each in str(error)), None)
-        step = f"Run `pip install 'handoffs[{extra}]'`." if extra else str(error)
+        step = how_to_install(extra) if extra else str(error)
         raise UsageError(f"The model {model} needs a package that is missing. {step}") from None
     except UserError as error:
         # The rest of its advice is about Pydantic AI's own classes.

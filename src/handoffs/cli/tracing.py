@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
+from handoffs.core.errors import how_to_install
+
 _OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 
 
@@ -17,7 +19,7 @@ def trace_as_configured(complain: Callable[[str], None]) -> None:
         except (ImportError, LookupError, ValueError) as error:
             complain(
                 f"No traces are sent ({error}). Check the OTEL_* variables, and that the "
-                "exporter is installed: `pip install 'handoffs[traces]'` has the one for OTLP."
+                f"exporter is installed. The one for OTLP is an extra. {how_to_install('traces')}"
             )
 
 

@@ -9,12 +9,12 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from handoffs.core.errors import UsageError
+from handoffs.core.errors import UsageError, how_to_install
 
 try:
     from temporalio.client import Client
 except ImportError as error:
-    raise UsageError("Queues need Temporal. Install `handoffs[temporal]`.") from error
+    raise UsageError(f"Queues need Temporal. {how_to_install('temporal')}") from error
 
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig

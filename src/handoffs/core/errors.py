@@ -19,3 +19,8 @@ class WrongArguments(UsageError):
 
 class LedgerError(HandoffsError):
     """The ledger cannot be opened, read or written. What it already holds is intact."""
+
+
+def how_to_install(extra: str) -> str:
+    """By path: on a package index, our name would be someone else's package."""
+    return f"Run `pip install '/path/to/clone[{extra}]'`, with the path of your clone of handoffs."

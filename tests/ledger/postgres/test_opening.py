@@ -94,5 +94,5 @@ async def test_a_missing_driver_names_the_extra(connect, monkeypatch):
     monkeypatch.setitem(sys.modules, "asyncpg", None)
     for name in [name for name in sys.modules if name.startswith("handoffs.ledger.postgres")]:
         monkeypatch.delitem(sys.modules, name)
-    with pytest.raises(hf.UsageError, match=r"handoffs\[postgres\]"):
+    with pytest.raises(hf.UsageError, match=r"clone\[postgres\]"):
         await connect()
