@@ -123,9 +123,10 @@ async def _post(http: web.BaseRequest, server: Server, client: str) -> web.Strea
             status = _MODERN_STATUS.get(eras.code_of(reply), 200)
         response = web.Response(body=encode(reply), status=status, content_type=_JSON, headers=more)
         if request.needs_receipt:
-            await response.prepare(http)
-            await response.write_eof()
-            await _flushed(http, request)
+            with contextlib.suppress(ConnectionError):
+                await response.prepare(http)
+                await response.write_eof()
+                await _flushed(http, request)
         return response
     except Refused as refused:
         return refusal(refused, message.id)
