@@ -65,7 +65,7 @@ matrix: .venv-matrix/.has-peers
 	.venv-matrix/bin/python -m benchmarks.matrix $(ARGS)
 
 .venv-matrix/.has-peers: pyproject.toml constraints.txt benchmarks/*/requirements.txt
-	$(call install,-e '.[all]' -r benchmarks/matrix/requirements.txt,handoffs dbos_openai_agents)
+	$(call install,-e . -r benchmarks/matrix/requirements.txt,handoffs dbos_openai_agents)
 
 adapters: $(VENV)/.has-dev
 	$(BIN)/python -m benchmarks.adapters $(ARGS)
