@@ -73,11 +73,16 @@ async def test_recorded_attempts_are_not_made_again():
     assert attempts == [1, 2]
 
 
+def time_of_day() -> str:
+    return "noon"
+
+
 @pytest.mark.parametrize(
     ("mistake", "advice"),
     [
         (lambda: hf.handoff(len, []), "Decorate it"),
         (lambda: hf.handoff(add(1, 2)), "already called"),
+        (lambda: hf.handoff(hf.source(time_of_day)()), "time_of_day was already called"),
         (lambda: hf.handoff(add, 1), "missing b"),
         (lambda: hf.handoff(add, 1, object()), "context="),
         (lambda: hf.options(add, timout=1), "no `timout`"),

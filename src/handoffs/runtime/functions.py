@@ -159,7 +159,7 @@ class FunctionTarget(Target[T]):
                 return self.function(*args, **kwargs)
             awaitable = in_run(caller, args, kwargs)
             if _is_on(caller.step.run.loop):  # blocking here would stop the run itself
-                awaitable.__qualname__ = self.name  # type: ignore[attr-defined]
+                awaitable.__name__ = awaitable.__qualname__ = self.name  # type: ignore[attr-defined]
                 _expect_await(caller.step, awaitable)
                 return awaitable
             try:
