@@ -84,6 +84,8 @@ def test_a_hosts_own_file_loads_as_it_is(loaded, tmp_path):
     found = loaded(json.dumps({"theme": "dark", "inputs": [], "servers": {"a": entry, "b c": off}}))
     assert [each.entry for each in found.servers.values()] == [Entry("a", cwd=str(tmp_path))]
     assert loaded('{"mcpServers": {}}') == Settings()
+    with pytest.raises(UsageError, match='Add "mcpServers"'):
+        loaded('{"port": 8000}')
 
 
 @pytest.mark.parametrize(

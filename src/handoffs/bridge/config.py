@@ -81,7 +81,9 @@ class _Reader:
         foreign = [key for key in top if "version" not in top and not _resembles_ours(key)]
         self.only((), _TOP, {"$schema", "inputs", *foreign})
         lists = [key for key in _LISTS if key in top]
-        if len(lists) != 1:
+        if not lists:
+            self.document.refuse((), 'There is no list of servers. Add "mcpServers": {}.')
+        if len(lists) > 1:
             self.document.refuse(
                 tuple(lists[1:]), 'List the servers once, as {"mcpServers": {NAME: {...}}}.'
             )
