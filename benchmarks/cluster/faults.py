@@ -1,9 +1,9 @@
 """Three runners take runs with effects, while everything around them fails in turn.
 
 Runners are killed, stopped and paused past their lease, one is cut off from the database, and
-PostgreSQL and Temporal crash and restart. Approvals come from a process that knows nothing of
-Temporal. In the end every run must have completed or be in the inbox, nothing may have been written
-twice, and the gate may never have had more live holders than its capacity.
+PostgreSQL and Temporal crash and restart, each in the middle of a write. Approvals come from a
+runtime that knows nothing of Temporal. In the end every run must have completed or be in the inbox,
+with nothing written twice, and the gate may never have had more live holders than its capacity.
 """
 
 import argparse
@@ -11,7 +11,6 @@ import asyncio
 import contextlib
 import dataclasses
 import itertools
-import random
 import sys
 import tempfile
 import time
@@ -39,9 +38,9 @@ class Report:
 
 
 class Campaign:
-    def __init__(self, postgres, temporal, folder, lease_s, seed):
+    def __init__(self, postgres, temporal, folder, lease_s):
         self.postgres, self.temporal, self.folder = postgres, temporal, folder
-        self.lease_s, self.random = lease_s, random.Random(seed)
+        self.lease_s = lease_s
         self.destination, self.cable = Destination(), Cable(postgres.port)
 
     async def run(self, runs, faults):
@@ -101,7 +100,9 @@ class Campaign:
         return any(runner.process.poll() is not None for runner in self.runners)
 
     async def _strike(self, fault):
-        runner, past_the_lease_s = self.random.choice(self.runners), self.lease_s * 1.5
+        by_pid = {it.process.pid: it for it in self.runners[: 1 if fault == "cut" else None]}
+        runner = by_pid[await self.destination.next_writer(list(by_pid), self.lease_s)]
+        past_the_lease_s = self.lease_s * 1.5
         match fault:
             case "kill":
                 runner.kill()
@@ -159,12 +160,11 @@ def main():
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=2, help="of all the faults (default: 2)")
     parser.add_argument("--lease", type=float, default=5, help="in seconds (default: 5)")
-    parser.add_argument("--seed", type=int, default=0, help="for which runner is struck")
     options = parser.parse_args()
     faults = list(itertools.chain(*[FAULTS] * options.rounds))
     folder, began = Path(tempfile.mkdtemp(prefix="handoffs-faults-")), time.monotonic()
     with Postgres() as postgres, Temporal() as temporal:
-        campaign = Campaign(postgres, temporal, folder, options.lease, options.seed)
+        campaign = Campaign(postgres, temporal, folder, options.lease)
         report = asyncio.run(campaign.run(options.runs, faults))
     print(
         f"Faults: {dict(report.faults)}",

@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-WRITE_S = 0.02
+WRITE_S = 0.05
 # A runner that wakes finishes the calls that it had begun, though their slots have gone to others.
 WAKING_S = 2.0
 
@@ -24,16 +24,28 @@ class Destination:
         self.peak_live = self.peak_of_all = 0
         self.silent_until = {}  # by pid
         self._inside = Counter()
+        self._writers = asyncio.Queue(1)
 
     async def handle(self, reader, writer):
         with contextlib.closing(writer), contextlib.suppress(ConnectionError, ValueError):
             verb, pid, order, what = (await reader.readline()).decode().split()
             self._inside[int(pid)] += 1
             self._count_holders()
+            if verb == "write" and self._writers.empty():
+                self._writers.put_nowait(int(pid))
             await asyncio.sleep(WRITE_S if verb == "write" else 0)
             self._inside[int(pid)] -= 1
             self.writes[int(order), what] += verb == "write"
             writer.write(b"done\n" if self.writes[int(order), what] else b"\n")
+
+    async def next_writer(self, pids, patience_s):
+        """The first of these processes to be in the middle of a write; failing that, any."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(patience_s):
+                while (pid := await self._writers.get()) not in pids or not self._inside[pid]:
+                    pass
+                return pid
+        return pids[0]
 
     def _count_holders(self):
         now = time.monotonic()

@@ -12,7 +12,7 @@ from handoffs.runtime import alarms
 from handoffs.runtime.clock import Clock
 from handoffs.testing import ScriptedModel, tool_call
 from tests.cluster.support import held, held_through_cancels, note
-from tests.support import until
+from tests.support import endings, until
 
 
 @pytest.fixture
@@ -291,6 +291,40 @@ async def test_a_step_that_was_stopped_lists_its_write_and_makes_no_more(cluster
 
     assert [each.action for each in outcome.effects] == ['post(text="early", lose_reply=false)']
     assert world.log == [("early", "far"), ("dawdling", "far"), ("gave up", "far")]
+
+
+@hf.source
+async def broken() -> int:
+    raise OSError("exit code 127")
+
+
+@hf.worker
+async def helper() -> None:
+    await hf.now()  # once this is recorded, so is the helper
+    note("stuck")
+    await held()
+
+
+@hf.worker(tools=[broken], queue="far", timeout=600)
+async def stuck() -> None:
+    await hf.handoff(broken)
+    await helper()
+
+
+async def test_a_time_out_ends_the_steps_below_and_hides_no_known_cause(cluster, ledger):
+    @hf.flow
+    async def waits() -> str:
+        return (await hf.handoff(stuck)).reason.message
+
+    await cluster.runner("home", waits, clock=(clock := Impatient()))
+    await cluster.runner("far", queue="far")
+    await cluster.client.start(waits, id="run")
+    await until(lambda: cluster.world.log)
+    clock.time_out()
+
+    reason = (await cluster.client.outcome("run")).value
+    assert "no answer within 600 s" in reason and "exit code 127" in reason
+    assert (endings(ledger)["stuck"], endings(ledger)["helper"]) == ("unknown", "canceled")
 
 
 async def test_a_step_that_no_runner_takes_times_out(cluster, story):

@@ -59,7 +59,7 @@ def test_a_run_goes_from_the_terminal_to_the_one_runner_that_has_the_key(
 
 @pytest.mark.timeout(400)
 def test_runs_survive_each_fault_once(postgres, temporal, tmp_path):
-    campaign = faults.Campaign(postgres, temporal, tmp_path, lease_s=2, seed=0)
+    campaign = faults.Campaign(postgres, temporal, tmp_path, lease_s=2)
     report = asyncio.run(campaign.run(30, ("kill", "pause", "postgres", "cut", "temporal")))
     assert report.violations == []
     assert report.statuses["completed"] >= 15

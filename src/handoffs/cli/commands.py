@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import msgspec
 from cyclopts import Parameter
 
-from handoffs.cli import items, reports
+from handoffs.cli import ids, items, reports
 from handoffs.cli.changes import changes_lines
 from handoffs.cli.costs import cost_lines
 from handoffs.cli.gates import gates_lines
@@ -24,6 +24,7 @@ from handoffs.core.outcomes import Status
 from handoffs.ledger import views
 from handoffs.ledger.views import View
 from handoffs.ledger.views.costs import costs_of
+from handoffs.runtime.host import ACTIVE, Host
 
 
 def run(file: str, /, *args: str, id: str | None = None, common: Placing = PLACING) -> int:
@@ -81,9 +82,13 @@ async def cancel(run: str, /, *, by: str | None = None, common: Common = COMMON)
         if not (await asyncio.wait([canceling], timeout=2))[0]:
             session.err.say("Waiting for the process that owns the run to stop it.")
         await canceling
-        outcome = views.outcome_view(await views.history_of(runtime.host.ledger, run))
+        history = await views.history_of(runtime.host.ledger, run)
+    outcome = views.outcome_view(history)
     session.report(outcome, lambda: reports.outcome_lines(outcome))
     if outcome["status"] == "canceled":
+        return COMPLETED
+    if history.cancel and outcome["status"] == "unknown":
+        session.err.say("It is canceled, and stays unknown until its writes are resolved.")
         return COMPLETED
     session.err.say("It was not canceled: that outcome stands.")
     return NOT_COMPLETED
@@ -133,7 +138,9 @@ def runner(
 
 async def runs(
     *,
-    status: Status | Literal["running", "ready", "pruned"] | None = None,
+    status: Literal[Status, "running", "ready", "orphaned", "pruned"] | None = None,
+    flow: Annotated[str, Parameter(metavar="NAME", show_default=False)] = "",
+    search: Annotated[str, Parameter(metavar="TEXT", show_default=False)] = "",
     limit: int | None = None,
     common: Common = COMMON,
 ) -> None:
@@ -143,6 +150,10 @@ async def runs(
     ----------
     status
         Only runs with this status.
+    flow
+        Only runs of this flow.
+    search
+        Only runs with this text in their id, flow or note.
     limit
         At most this many. Without this: 50, or all with --json.
     """
@@ -152,11 +163,26 @@ async def runs(
     limit = limit or (None if common.json else 50)
     if session.has_ledger:
         async with session.open() as runtime:
-            rows = await runtime.runs(*filter(None, [status]), limit=limit and limit + 1)
-            found = [views.row_view(row, await runtime.host.is_orphaned(row)) for row in rows]
-    _list(session, found[:limit], reports.runs_lines, "No runs.")
-    if limit and len(found) > limit and not common.json:
+            found = await _runs(runtime.host, status, limit and limit + 1, flow, search)
+    empty = "No run fits." if status or flow or search else "No runs."
+    _list(session, found[:limit], reports.runs_lines, empty)
+    if common.json:
+        return
+    if limit and len(found) > limit:
         session.err.say(f"These are the newest {limit}. Raise --limit for more.")
+    if not found and (place := session.bridge_ledger):
+        session.err.show([Session(str(place)).hint("The bridge's calls", "runs")])
+
+
+async def _runs(
+    host: Host, status: str | None, limit: int | None, flow: str, text: str
+) -> list[View]:
+    store = host.ledger.store
+    if status == "orphaned":  # which no row says of itself
+        rows = await store.runs(ACTIVE, flow=flow, text=text)
+        return [views.row_view(row, True) for row in rows if await host.is_orphaned(row)]
+    rows = await store.runs([status] if status else [], limit, flow=flow, text=text)
+    return [views.row_view(row, await host.is_orphaned(row)) for row in rows]
 
 
 async def show(
@@ -175,7 +201,7 @@ async def show(
     Parameters
     ----------
     run
-        The run's id.
+        The run's id, or that of a request or a sent effect in it.
     timeline
         When each step ran.
     mermaid
@@ -191,6 +217,8 @@ async def show(
         raise UsageError("Give only one of --timeline, --mermaid, --diffs and --costs.")
     session, whole = common.session(), all or common.json
     async with session.open(run) as runtime:
+        if origin := await ids.origin(runtime, run):
+            run, _ = origin
         row = await runtime.host.desk.row(run)
         history = await views.history_of(runtime.host.ledger, run)
         orphaned = await runtime.host.is_orphaned(row)
@@ -219,12 +247,15 @@ async def why(id: str, /, *, all: bool = False, common: Common = COMMON) -> None
     Parameters
     ----------
     id
-        A run, an outcome's id (RUN/STEP), or a step as `handoffs show` prints it.
+        A run, an outcome's id (RUN/STEP), a step as `handoffs show` prints it, a request, or an
+        effect that was sent.
     all
         List every claim and fact, with values in full.
     """
     session = common.session()
     async with session.open(id) as runtime:
+        if origin := await ids.origin(runtime, id):
+            id = "/".join(origin)
         view = views.grounds_view(*await views.find_step(runtime.host.ledger, id))
     session.report(view, lambda: Grounds(view, all).lines())
 

@@ -9,6 +9,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from handoffs.bridge.home import RUN
+from handoffs.cli.ids import refuse_a_run
 from handoffs.cli.options import DECIDING, Deciding
 from handoffs.cli.screen import Line
 from handoffs.cli.session import COMPLETED
@@ -127,6 +128,7 @@ def _decide(
 
     async def record() -> tuple[View, str, bool]:
         async with session.open(id) as runtime:
+            await refuse_a_run(runtime, id)
             decided = await decision(runtime)
             if isinstance(decided, InboxItem):
                 view, run = item_view(decided), decided.run
@@ -135,11 +137,13 @@ def _decide(
             return view, run, await runtime.host.is_queued(run)
 
     view, run, is_queued = asyncio.run(record())
-    state = "approved" if view["state"] == "used" else view["state"]
-    by = f" by {view['by']}" if view["by"] else ""
-    recorded = Line(f"Recorded: {view['action'] or view['id']} is {state}{by}.")
+    what, by = view["action"] or view["id"], f" by {view['by']}" if view["by"] else ""
+    recorded = Line(f"Recorded: {what} is {view['state']}{by}.")
+    then = ("Its queue continues it", "show") if is_queued else ("To continue", "resume")
+    if view["state"] == "used":
+        recorded = Line(f"Nothing new: {what} was approved{by}, and has already been sent.")
+        then = ("What became of it", "show")
     if not options.resume or RUN.fullmatch(run):
-        then = ("Its queue continues it", "show") if is_queued else ("To continue", "resume")
         session.report(view, lambda: [recorded, session.hint(*then, run)])
         return COMPLETED
     from handoffs.cli import driving

@@ -70,10 +70,10 @@ def prepare(
 
     Its file is imported outside any loop.
     """
-    if asyncio.run(_is_queued(session, run)):
-        return None, None
     if RUN.fullmatch(run):
         raise UsageError(f"Run {run!r} is a tool call through the bridge. {HOST_CONTINUES}")
+    if asyncio.run(_is_queued(session, run)):
+        return None, None
     recorded = asyncio.run(_recorded(session, run))
     assert recorded
     row, start = recorded

@@ -7,6 +7,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+from handoffs.bridge.home import RUN
 from handoffs.cli import folders
 from handoffs.cli.interrupts import until_interrupted
 from handoffs.cli.loading import Flow, FlowFile, flow_of, split
@@ -139,6 +140,8 @@ class _Runner:
 
     def _is_ours(self, row: RunRow) -> bool:
         if row.id in self._at_work or self._given_up.get(row.id) == row.version:
+            return False
+        if RUN.fullmatch(row.id):  # only its host continues a call through the bridge
             return False
         return len(self._at_work) < MAX_ADOPTED and (not self._flows or row.flow in self._flows)
 

@@ -8,14 +8,15 @@ import re
 import shlex
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from handoffs.bridge.home import HOST_CONTINUES, RUN, Home
+from handoffs.cli.ids import origin
 from handoffs.cli.screen import Line, Screen, standard_screens
 from handoffs.core.errors import UsageError
 from handoffs.core.inbox import InboxItem
 from handoffs.ledger.location import locate, shown
-from handoffs.runtime.inbox import SPACE as INBOX
 from handoffs.runtime.runtime import Runtime
 
 COMPLETED, NOT_COMPLETED, WRONG_USE, WAITING = range(4)
@@ -44,19 +45,25 @@ class Session:
         place = self.locate()
         return "://" in place or (os.path.exists(place) and os.path.getsize(place) > 0)
 
-    async def bridge_inbox(self) -> list[InboxItem]:
-        """The MCP bridge belongs to no project, so its items are at hand in all of them."""
+    @property
+    def bridge_ledger(self) -> Path | None:
+        """The MCP bridge belongs to no project, so its ledger is at hand in all of them."""
+        if self._is_chosen:
+            return None
         place = Home().ledger
-        if self._is_chosen or not place.exists() or str(place) == self.locate():
+        return place if place.exists() and str(place) != self.locate() else None
+
+    async def bridge_inbox(self) -> list[InboxItem]:
+        if not (place := self.bridge_ledger):
             return []
         async with Runtime(place) as runtime:
             return await runtime.inbox()
 
     async def _turn_to_holder_of(self, id: str) -> None:
-        if not self._is_chosen and (place := Home().ledger).exists():
+        if place := self.bridge_ledger:
             async with Runtime(place) as runtime:
                 store = runtime.host.ledger.store
-                if await store.run(id.partition("/")[0]) or await store.cell(INBOX, id):
+                if await store.run(id.partition("/")[0]) or await origin(runtime, id):
                     self._named = str(place)
 
     @contextlib.asynccontextmanager

@@ -9,21 +9,23 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import os
 from collections import defaultdict
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from handoffs.cluster import orders, visits
 from handoffs.cluster.allowances import Share
 from handoffs.cluster.mirrors import Mirror
+from handoffs.cluster.trips import Trip
 from handoffs.cluster.visits import Grant, Order, Visit
 from handoffs.core.effects import UNWRITTEN
 from handoffs.core.errors import LedgerError, UsageError
 from handoffs.core.facts import Fact
-from handoffs.core.outcomes import Cause, Completed
+from handoffs.core.outcomes import Cause, Completed, cause
+from handoffs.core.payloads import encode
+from handoffs.ledger.history import StepLog
 from handoffs.ledger.records import Ended
 from handoffs.ledger.store import Write
 from handoffs.runtime import alarms
@@ -35,23 +37,20 @@ from handoffs.runtime.effects.divergence import wait_for_replay
 from handoffs.runtime.effects.recheck import Recheck
 from handoffs.runtime.results import Verdict
 from handoffs.runtime.runs import Run
-from handoffs.runtime.steps import Closed, Step
+from handoffs.runtime.steps import Step
 from handoffs.runtime.tally import Tally
 from handoffs.runtime.targets import Target
 
 if TYPE_CHECKING:
     from handoffs.cluster.runner import Runner
 
-_FIRST_POLL_S = 0.01
-_LONGEST_POLL_S = 0.1
-_LONGEST_PAUSE_S = 30.0
-_POLLS_A_SECOND = 200  # for all of one run's visits together
+_CAUSES_KEPT = 20
 
 
 class Away:
     def __init__(self, runner: Runner, run: Run, part_of: Visit | None = None) -> None:
         self.runner, self.run, self.part_of = runner, run, part_of
-        self.trips: defaultdict[Step, set[_Trip]] = defaultdict(set)  # at or below each step
+        self.trips: defaultdict[Step, set[Trip]] = defaultdict(set)  # at or below each step
         self._closing: set[asyncio.Task[None]] = set()
 
     @functools.cached_property
@@ -70,7 +69,7 @@ class Away:
         )
 
     async def settle(self, effect: str, queue: str) -> None:
-        trip = _Trip(self, self.run.root, self.run.effects.steps[effect], queue)
+        trip = Trip(self, self.run.root, self.run.effects.steps[effect], queue)
         while (await trip.visit(Order(settles=effect))).state != "ended":
             pass
 
@@ -97,108 +96,7 @@ class Away:
             await asyncio.wait(self._closing)
 
 
-class _Trip:
-    """The visits to one recorded step, on behalf of a live one."""
-
-    _visit: Visit | None = None
-    _pause_s = 0.0  # before the next visit, since whatever lost the last may lose that too
-    _recalling: asyncio.Task[None] | None = None
-
-    def __init__(self, away: Away, step: Step, id: str, queue: str) -> None:
-        self._away, self._run, self._step, self._id, self._queue = away, away.run, step, id, queue
-
-    async def visit(self, order: Order) -> Visit:
-        """Post a visit, and return it when it is over and its records are taken in."""
-        away, run = self._away, self._run
-        await run.clock.sleep(self._pause_s)
-        if self._step.closed or run.history.cancel:
-            await self._stand_by()
-        ids = (*(away.part_of.ids if away.part_of else ()), os.urandom(8).hex())
-        self._visit = visit = Visit(run.id, self._id, ids, run.fence, self._queue, order, "posted")
-        for step in self._step.lineage():
-            away.trips[step].add(self)
-        try:
-            await run.commit([], [visit.put()])
-            visit = await self._follow(visit)
-            if visit.state == "lost":  # it may only be paused
-                await run.commit([], [visit.recall()])
-            await self._catch_up()
-        except LedgerError as error:
-            run.stop(error)
-        if self._recalling or self._step.closed:
-            await self._stand_by()
-        self._come_home()
-        self._pause_s = min(self._pause_s * 2 + 0.1, _LONGEST_PAUSE_S) * (visit.state == "lost")
-        return visit
-
-    async def _follow(self, posted: Visit) -> Visit:
-        away, run = self._away, self._run
-        pause_s, remind_at = _FIRST_POLL_S, 0.0
-        while not self._recalling:
-            if run.loop.time() > remind_at:  # again and again, in case Temporal has lost it
-                remind_at = run.loop.time() + await away.runner.announce(posted)
-            await asyncio.sleep(max(pause_s, len(away.trips.get(run.root, ())) / _POLLS_A_SECOND))
-            pause_s = min(pause_s * 1.5, _LONGEST_POLL_S)
-            visit, version = await visits.load(run.ledger.store, run.id, self._id)
-            if visit and visit.id == posted.id and visit.state in ("ended", "parked", "lost"):
-                return visit
-            if visit and visit.state == "asking" and not self._recalling:
-                answered = replace(visit, state="taken", grant=await self._grant(visit))
-                await run.commit([], [answered.put(version)])
-                pause_s = _FIRST_POLL_S
-        return posted
-
-    async def _grant(self, visit: Visit) -> Grant:
-        return Grant()
-
-    async def _stand_by(self) -> NoReturn:
-        """Its step is about to close, which ends this task."""
-        if not self._step.closed:
-            await asyncio.Event().wait()
-        raise Closed(f"{self._step.target.name} has ended.")
-
-    def recall(self) -> asyncio.Task[None]:
-        async def recall() -> None:
-            assert self._visit
-            try:
-                await self._run.commit([], [self._visit.recall(), self._visit.erase()])
-                await self._catch_up()
-            except LedgerError as error:
-                self._run.stop(error)
-            finally:
-                self._come_home()
-
-        self._recalling = self._recalling or detached(recall())
-        return self._recalling
-
-    def _come_home(self) -> None:
-        trips = self._away.trips
-        for step in self._step.lineage():
-            trips[step].discard(self)
-            if not trips[step]:
-                del trips[step]
-
-    async def _catch_up(self) -> None:
-        await self._away.mirror.catch_up(self._run.ledger)
-        # A decision on a request that the run does not know yet would be passed over.
-        async with self._run.reading_news:
-            if self._away.mirror.position < self._run.history.position:
-                await self._away.mirror.catch_up(self._run.ledger)
-            if not self._step.closed:
-                self._take_in()
-
-    def _take_in(self) -> None:
-        run = self._run
-        self._items = self._away.mirror.graft(self._id, run.history)
-        for log in run.history.steps[self._id].walk():
-            run.effects.recorded.update(each.id for each in (log.effect, *log.effects) if each)
-        for item in self._items:
-            run.inbox.notify(item.id)
-            if item.kind == "unknown" and item.state == "open" and item.effect:
-                run.effects.handed_over.add(item.effect)
-
-
-class _Handoff(_Trip):
+class _Handoff(Trip):
     """A worker or an effect on a queue, through as many visits as it takes."""
 
     def __init__(self, away: Away, step: Step) -> None:
@@ -208,6 +106,16 @@ class _Handoff(_Trip):
         )
 
     async def perform(self) -> Verdict:
+        step, run = self._step, self._run
+        try:
+            return await self._until_ended()
+        finally:
+            if step.outcome is not None and not run.history.cancel:  # which ends them all itself
+                message = f"It was canceled because {step.target.name} ended before it."
+                why = cause("canceled", "parent_ended", message)
+                run.end_left_open(list(step.unreached.values()), why)
+
+    async def _until_ended(self) -> Verdict:
         step, run = self._step, self._run
         orders.check(step)
         facts = await self._identify_write()
@@ -274,6 +182,8 @@ class _Handoff(_Trip):
             is_own = (effect.run, effect.step) == (step.run.id, step.id)
             step.effect = replace(effect, reused=not is_own and effect.state not in UNWRITTEN)
         self._share.settle(used_below(log))
+        if self._recalling:
+            step.causes += _known_causes(log)
 
     def _verdict(self, end: Ended) -> Verdict:
         """Make the step such that closing it gives the outcome that its guest decided."""
@@ -294,6 +204,14 @@ class _Handoff(_Trip):
         step.inferred, step.backed = end.inference, True
         causes = [] if end.status == "completed" else [Cause(end.status, end.reason)]
         return Verdict(value, end.value, causes, end.checks, end.missing)
+
+
+def _known_causes(log: StepLog) -> tuple[Cause, ...]:
+    """What a step had tried in vain when it was stopped, which a time-out must not hide."""
+    ended = (each for each in log.children if each.end and each.start.input)
+    latest = {(each.start.name, encode(each.start.input)): each.end for each in ended}
+    failed = [end for end in latest.values() if end and end.status in ("failed", "unknown")]
+    return tuple(Cause("partial", end.reason) for end in failed[:_CAUSES_KEPT])
 
 
 class _Reported(Tally):

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import msgspec
 
 from handoffs.core.errors import HandoffsError, LedgerError
-from handoffs.core.outcomes import Outcome, cause
+from handoffs.core.outcomes import Cause, Outcome, cause
 from handoffs.core.payloads import canonical
 from handoffs.core.secrets import Secrets
-from handoffs.ledger.history import History
+from handoffs.ledger.history import History, StepLog
 from handoffs.ledger.ledger import add_record
 from handoffs.ledger.records import NEWS, ROOT, Decided, Ended, Late, Record
 from handoffs.ledger.store import Put, RunRow, Verdict, Write
@@ -27,6 +27,7 @@ from handoffs.runtime.replay import let_tasks_settle
 from handoffs.runtime.retrying import root_for
 from handoffs.runtime.state.shared import RunStates
 from handoffs.runtime.steps import Closed, Step
+from handoffs.runtime.tally import Tally
 from handoffs.runtime.targets import Call, Target
 
 if TYPE_CHECKING:
@@ -292,13 +293,21 @@ class Run:
             why = cause("canceled", "canceled", message)
             # Steps that a park or a crash left open have no task that would end them.
             left = [log for step in self.root.open_steps() for log in step.unreached.values()]
-            for log in (log for top in left for log in top.walk()):
-                if log.end is None and log.start.kind != "effect":
-                    now, tick = self.clock.now(), self.next_tick()
-                    self.append(Ended(log.id, now, tick, status=why.status, reason=why.reason))
-                    self.effects.call_off(log.children)
-            self.effects.call_off(left)
+            self.end_left_open(left, why)
             self.root.close([why])
+
+    def end_left_open(self, left: list[StepLog], why: Cause) -> None:
+        """End what is open at and below these recorded steps, none of whose code is running."""
+        for log in (log for top in left for log in top.walk()):
+            if log.end is None and log.start.kind != "effect":
+                (tally := Tally(log.start.kind)).add_unreached(log)
+                effects = map(self.effects.present, tally.effects.values())
+                end = Ended(log.id, self.clock.now(), self.next_tick(), None, why.status)
+                end.reason = why.reason
+                end.effects = tuple((each.id, each.state, each.reused) for each in effects)
+                self.append(end)
+                self.effects.call_off(log.children)
+        self.effects.call_off(left)
 
     async def _own_row(self) -> RunRow:
         row = await self.ledger.store.run(self.id)
