@@ -87,6 +87,8 @@ def test_a_read_back_rules_a_write_out_only_when_told_that_it_can():
     with pytest.raises(LookupError):
         plan.finding(write, "order 10 café")
     assert mcp.ReadBack("notes", shows="text", complete=True).finding(write, "other") is None
+    endless_escape = "\\" * 2_000_000  # read in one pass
+    assert mcp.ReadBack("notes", shows="text", complete=True).finding(write, endless_escape) is None
 
 
 async def test_a_write_waits_for_its_approval(serve, tmp_path):

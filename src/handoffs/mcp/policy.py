@@ -14,7 +14,7 @@ from handoffs.runtime.clock import Duration
 from handoffs.runtime.gates.gate import Gate
 
 EVERY_TOOL = "*"
-_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
+_ESCAPE = re.compile(r"(?<!\\)\\++(?:u([0-9a-fA-F]{4})|[nrt])")
 
 
 @dataclasses.dataclass(frozen=True)
