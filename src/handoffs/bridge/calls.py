@@ -247,7 +247,7 @@ class Call:
 
     async def _next_round(self, request: Request, message: Message) -> None:
         try:
-            if self._rounds >= MAX_ROUNDS:
+            if self._rounds > MAX_ROUNDS:
                 raise NotSent(f"{self.uplink.name} asked for input over {MAX_ROUNDS} times")
             self.send(await self.uplink.connection(), request, message)
             self.renew()

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 SPACE = "session"
 DAY_S = 86400.0
 KEPT_S = 7 * DAY_S
-MAX_SUBSCRIPTIONS = 10_000
+MAX_SUBSCRIPTIONS = 1000  # each change stores them all, and tells the server them all
 MAX_GREETING_BYTES = 2**16
 _BACKLOG = 256
 _IN_MEMORY_S = 60.0
@@ -202,7 +202,7 @@ class Session:
             if level not in LEVELS:
                 raise Refused(wire.INVALID_PARAMS, f"Give one of {', '.join(LEVELS)}.", 200)
             self.level = level
-        elif not isinstance(uri, str) or len(self.uris) > MAX_SUBSCRIPTIONS:
+        elif not isinstance(uri, str) or len(self.uris | {uri}) > MAX_SUBSCRIPTIONS:
             raise Refused(wire.INVALID_PARAMS, f"Give a uri, {MAX_SUBSCRIPTIONS} at most.", 200)
         elif request.method == "resources/subscribe":
             self.uris.add(uri)
