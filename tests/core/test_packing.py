@@ -1,5 +1,6 @@
 import dataclasses
 import enum
+import functools
 import pathlib
 from collections import Counter
 from datetime import UTC, datetime
@@ -193,7 +194,10 @@ def circular():
         (lambda: {1: "a", "1": "b"}, "two keys"),
         (circular, "contains itself"),
         (lambda: nested(MAX_DEPTH + 1), "nested over"),
+        (lambda: Loose(anything=nested(5000)), "nested over"),
         (lambda: "x" * MAX_BYTES, "over 64 MB"),
+        (lambda: [{"text": "x" * 2**20}] * 100, "over 64 MB"),
+        (lambda: functools.reduce(lambda half, _: [half, half], range(90), [1]), "over 64 MB"),
     ],
 )
 def test_a_value_that_cannot_be_recorded_is_refused_with_the_reason(make, reason):

@@ -68,7 +68,7 @@ def _tokens(formula: str) -> Iterator[Operand | str]:
             raise BadFormula(f"The formula holds something that is not arithmetic. {_HOW}")
         position = token.end()
         digits = (token["digits"] or "").replace(",", "")
-        if len(digits) > MAX_DIGITS:
+        if len(digits.replace(".", "")) > MAX_DIGITS:
             raise BadFormula(f"A number in the formula has over {MAX_DIGITS} digits. Shorten it.")
         shift = -2 if token["unit"] == "%" else SCALES.get(token["unit"], 0)
         yield token["sign"] or Operand(Decimal(digits), shift)

@@ -30,6 +30,9 @@ MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 100
 
 _SCALARS = frozenset({str, int, bool, type(None)})
+_CONTAINERS = frozenset({dict, list, tuple})
+_TOO_LARGE = f"it is over {MAX_BYTES // 2**20} MB. Store it elsewhere and pass its address."
+_TOO_DEEP = f"it contains itself or is nested over {MAX_DEPTH} deep."
 
 
 class Packed:
@@ -41,6 +44,8 @@ class Packed:
         self._secrets = secrets
         self._withheld = False
         self.outcomes: list[Outcome[Any]] = []
+        if type(value) in _CONTAINERS:
+            _least_bytes(value, {}, 0)
         self.plain, shape = self._pack(value, 0)
         if secrets.known:
             self.plain, shape = self._withhold(self.plain), self._withhold(shape)
@@ -49,9 +54,7 @@ class Packed:
         except ValueError as error:  # half of a surrogate pair, or an integer of absurd length
             raise Unrecordable(f"it is not valid JSON ({explain(error)}).") from None
         if len(raw) > MAX_BYTES:
-            raise Unrecordable(
-                f"it is over {MAX_BYTES // 2**20} MB. Store it elsewhere and pass its address."
-            )
+            raise Unrecordable(_TOO_LARGE)
         self.payload = Payload(msgspec.Raw(raw), shape, "", self._withheld)
 
     def _pack(self, value: Any, depth: int) -> tuple[Any, Any]:
@@ -59,7 +62,7 @@ class Packed:
         if kind in _SCALARS:
             return value, None
         if depth > MAX_DEPTH:
-            raise Unrecordable(f"it contains itself or is nested over {MAX_DEPTH} deep.")
+            raise Unrecordable(_TOO_DEEP)
         if isinstance(value, dict):
             return self._pack_dict(value, depth)
         if kind is list or kind is tuple:
@@ -131,6 +134,8 @@ class Packed:
         except Exception as error:
             if hasattr(value, "__await__"):
                 raise Unrecordable("it is a call that nobody awaited. Add `await`.") from None
+            if isinstance(error, RecursionError) or "depth exceeded" in str(error):
+                raise Unrecordable(_TOO_DEEP) from None
             has_fields = dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_fields__")
             detail = f" ({explain(error)})" if has_fields else ""
             raise Unrecordable(
@@ -173,6 +178,22 @@ class Packed:
         if isinstance(plain, dict):
             return {self._withhold(key): self._withhold(item) for key, item in plain.items()}
         return [self._withhold(item) for item in plain] if isinstance(plain, list) else plain
+
+
+def _least_bytes(container: Any, known: dict[int, int], depth: int) -> int:
+    """Refuses early what repeats its parts, and so is small in memory and vast as JSON."""
+    size = 2 * len(container)
+    if size <= MAX_BYTES and depth <= MAX_DEPTH:
+        known[id(container)] = size  # for now, in case it contains itself
+        for part in container.values() if type(container) is dict else container:
+            if (kind := type(part)) is str:
+                size += len(part)
+            elif kind in _CONTAINERS and part:
+                size += known.get(id(part)) or _least_bytes(part, known, depth + 1)
+    if size > MAX_BYTES:
+        raise Unrecordable(_TOO_LARGE)
+    known[id(container)] = size
+    return size
 
 
 def _finite(number: float) -> float:
