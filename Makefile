@@ -41,6 +41,19 @@ soak: $(BRIDGE_VENV)/.has-load
 bridge-faults: $(VENV)/.has-dev
 	$(BIN)/python -m benchmarks.bridge.faults $(ARGS)
 
+.PHONY: growth limits fuzz
+growth: $(BENCH_VENV)/.has-peers
+	$(BENCH_VENV)/bin/python -m benchmarks.growth $(ARGS)
+
+limits: $(VENV)/.has-dev
+	$(BIN)/python -m benchmarks.limits $(ARGS)
+
+fuzz: $(VENV)/.has-atheris
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+$(VENV)/.has-atheris: $(VENV)/.has-core
+	$(call install,atheris,atheris)
+
 .PHONY: bench-eval
 bench-eval: $(VENV)/.has-dev
 	$(BIN)/python -m benchmarks.scores

@@ -1,0 +1,1 @@
+LEDGER_REPEATS = 500  # of each operation on a large ledger
