@@ -43,6 +43,7 @@ async def list_tools(connection: Connection, timeout_s: float) -> list[dict[str,
     """Every page of `tools/list`. Raises `NoAnswer`, and what a request raises."""
     tools: dict[str, dict[str, Any]] = {}
     params: dict[str, str] = {}
+    followed: set[str] = set()
     for _ in range(MAX_PAGES):
         reply = await connection.request(wire.request("tools/list", params), timeout_s=timeout_s)
         try:
@@ -51,8 +52,10 @@ async def list_tools(connection: Connection, timeout_s: float) -> list[dict[str,
             problem = bytes(reply.error)[:300].decode(errors="replace") or error
             raise NoAnswer(f"The MCP server {connection.name} lists no tools ({problem})") from None
         tools |= {each["name"]: each for each in page.tools if isinstance(each.get("name"), str)}
-        if not page.next_cursor:
+        # An empty cursor is a cursor. A server that means "no more" by it starts over instead.
+        if page.next_cursor is None or page.next_cursor in followed:
             return list(tools.values())
+        followed.add(page.next_cursor)
         params = {"cursor": page.next_cursor}
     raise NoAnswer(f"The MCP server {connection.name} lists over {MAX_PAGES} pages of tools")
 

@@ -209,7 +209,8 @@ class Streamable:
         with contextlib.suppress(NotSent, ServerLost, Refusal):  # the call has its answer already
             for _ in range(_MAX_PAGES):
                 reply = await self._ask(wire.request("tools/list", params, own_id()))
-                if not (cursor := wire.member(reply.result, "nextCursor")):
+                cursor = wire.member(reply.result, "nextCursor")
+                if cursor in (None, params.get("cursor")):  # an empty one is a cursor
                     return
                 params["cursor"] = cursor
 
