@@ -6,7 +6,7 @@ import socket
 
 import pytest
 from a2a.helpers import get_data_parts, new_data_part, new_text_message
-from a2a.types import Part, TaskState
+from a2a.types import Artifact, Part, Task, TaskState, TaskStatus
 from pydantic import BaseModel, SecretStr
 
 import handoffs as hf
@@ -306,3 +306,22 @@ async def test_it_fans_out_through_a_gate_and_serves_an_agent_as_a_tool(remote):
     assert (await hf.run(flow)).value == ["got a", "got b", "got c"]
     assert model.requests[1].told == ["got d"]
     assert max(at_once) <= 1
+
+
+async def test_a_task_that_ended_before_its_reply_needs_no_second_look(remote):
+    async def finish(task, text):
+        artifact = Artifact(artifact_id="a", parts=[Part(text="booked")])
+        done = TaskStatus(state=TaskState.TASK_STATE_COMPLETED)
+        ids = {"id": task.task_id, "context_id": task.context_id}
+        await task.event_queue.enqueue_event(Task(**ids, status=done, artifacts=[artifact]))
+
+    remote.makes_tasks, remote.work = False, finish
+    remote.faults["GetTask"] = itertools.repeat(404)  # a server may purge what has ended
+    assert (await handed_off(A2AAgent("far", remote.url, settle=0.1), "book")).value == "booked"
+
+
+async def test_invalid_params_may_come_after_the_work_and_prove_nothing(remote):
+    remote.makes_tasks = False
+    remote.work = lambda task, text: task.event_queue.enqueue_event(Task(id="one of its own"))
+    outcome = await hf.run(A2AAgent("far", remote.url, settle=0.1, retries=1), "book")
+    assert (outcome.status, len(remote.heard)) == ("unknown", 1)

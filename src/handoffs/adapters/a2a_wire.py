@@ -30,10 +30,10 @@ _CONNECT_S = 10.0
 _READ_S = 30.0
 
 # The protocol's ways to turn a message down. After any other error, a task may have begun.
+# That includes invalid parameters, by which the SDK's server also reports its agent's slips.
 _REFUSALS = (
     errors.ContentTypeNotSupportedError,
     errors.ExtensionSupportRequiredError,
-    errors.InvalidParamsError,
     errors.InvalidRequestError,
     errors.JSONParseError,
     errors.MethodNotFoundError,
@@ -42,6 +42,7 @@ _REFUSALS = (
     errors.VersionNotSupportedError,
 )
 _REFUSING_STATUSES = (401, 403, 404, 405, 413, 415, 429)
+_ENDED = ("completed", "failed", "rejected", "canceled")
 
 _tls = functools.cache(httpx.create_ssl_context)
 
@@ -160,7 +161,7 @@ class Session:
         self._client, self._card, self._secrets = client, card, secrets
 
     async def send(self, message_id: str, inputs: dict[str, Any], task: str = "") -> str | Seen:
-        """The id of the task, or the answer of an agent that makes none."""
+        """The id of the task, or the answer if that is here: a server need not keep it."""
         named = dict(inputs)
         parts = [types.Part(text=named.pop("prompt"))] if type(named.get("prompt")) is str else []
         if named or not parts:
@@ -175,7 +176,8 @@ class Session:
         request = types.SendMessageRequest(message=message)
         (reply,) = [each async for each in self._client.send_message(request)]
         if reply.HasField("task"):
-            return reply.task.id
+            seen = self._seen(reply.task)
+            return seen if seen["state"] in _ENDED else reply.task.id
         done = types.TaskStatus(state=types.TaskState.TASK_STATE_COMPLETED, message=reply.message)
         return self._seen(types.Task(status=done))
 
