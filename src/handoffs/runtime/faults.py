@@ -9,6 +9,7 @@ import re
 import traceback
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -27,11 +28,14 @@ _RATE_LIMIT = re.compile(
     r"|(?:exceeded|hit|reached) (?:\w+ ){0,3}rate[ _-]?limit|^rate[ _-]?limit\b|too many requests",
     re.IGNORECASE,
 )
+_UNIT_S = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_NUMBER = r"\d{1,9}(?:\.\d+)?"
+_AMOUNT = rf"({_NUMBER}) ?(ms|milli|min|m(?![a-z])|h|s|d)[a-z]*"
+# Amounts such as 1m30.5s, or a bare number of seconds that does not begin a date or a time.
 _TRY_AGAIN = re.compile(
-    r"(?:retry[ _-]after|(?:try again|retry) in)\D{0,3}(\d{1,9}(?:\.\d+)?) ?(ms|min|m\b|h|s)?",
-    re.IGNORECASE,
+    r"(?:retry[ _-]after|(?:try again|retry) in)\D{0,3}"
+    rf"(?:(?P<amounts>(?:{_AMOUNT} ?){{1,4}})|(?P<bare>(?>{_NUMBER}))(?![-:]\d))"
 )
-_UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
 _DEFINITE_ERRORS = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _DEFINITE_STATUSES = (400, 404, 409, 410, 422)
 
@@ -66,10 +70,9 @@ def retry_after(error: BaseException, now: float) -> float | None:
     asked = getattr(error, "retry_after", None)
     for holder in (error, getattr(error, "response", None)):
         if asked is None and hasattr(headers := getattr(holder, "headers", None), "get"):
-            asked = headers.get("Retry-After") or headers.get("retry-after")  # type: ignore[union-attr]
+            asked = _asked_in(headers)
     if asked is None:
-        said = _TRY_AGAIN.search(_text(error)) if is_rate_limit(error) else None
-        return float(said[1]) * _UNIT_S[(said[2] or "s").lower()] if said else None
+        return _wait_in_words(_text(error)) if is_rate_limit(error) else None
     with contextlib.suppress(TypeError, ValueError):
         return max(0.0, wait_s) if math.isfinite(wait_s := float(asked)) else None
     with contextlib.suppress(TypeError, ValueError):
@@ -78,6 +81,19 @@ def retry_after(error: BaseException, now: float) -> float | None:
         until = parsedate_to_datetime(str(asked))
         return max(0.0, until.replace(tzinfo=until.tzinfo or UTC).timestamp() - now)
     return None
+
+
+def _asked_in(headers: Any) -> Any:
+    with contextlib.suppress(TypeError, ValueError):  # the form of OpenAI, Azure and Anthropic
+        return float(headers.get("retry-after-ms")) / 1000
+    return headers.get("Retry-After") or headers.get("retry-after")
+
+
+def _wait_in_words(text: str) -> float | None:
+    if not (said := _TRY_AGAIN.search(text.lower())):
+        return None
+    amounts = re.findall(_AMOUNT, said["amounts"] or f"{said['bare']}s")
+    return sum(float(number) * _UNIT_S[unit] for number, unit in amounts)
 
 
 def push_back(error: BaseException, now: float) -> float | None:
