@@ -12,6 +12,7 @@ import functools
 import inspect
 import json
 import os
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import Any, TypeGuard, TypeVar, Unpack
 
@@ -106,6 +107,9 @@ class _OpenAIAgent(Wrapped):
                 f"The answer of {self.name} was not accepted ({error.message:.500}). Correct it."
             )
             raise Stop("rejected", "invalid_output", message) from None
+        except agents.ModelRefusalError:
+            message = f"The model of {self.name} refused. Reword the task."
+            raise Stop("failed", "content_filter", message) from None
         if result.interruptions:
             raise UsageError("a tool has `needs_approval`. Use @hf.effect(approval=True) instead")
         return result.final_output
@@ -191,20 +195,42 @@ async def _response(guard: Guard, model: Model, /, **given: Any) -> ModelRespons
         if max_tokens != settings.max_tokens:
             given["model_settings"] = dataclasses.replace(settings, max_tokens=max_tokens)
         with contextlib.nullcontext() if is_retrying else provider_managed_retries_disabled(True):
-            response = await model.get_response(**given)
+            response, ending = await _with_ending(model, given)
         live.append(response)
         used = response.usage
         cached = used.input_tokens_details.cached_tokens
-        return Reply(_recordable(response), used.input_tokens, cached, used.output_tokens)
+        return Reply(_recordable(response), used.input_tokens, cached, used.output_tokens, ending)
 
     request = Request([items] if isinstance(items, str) else items, setting, None)
     key = getattr(client, "api_key", None)
     try:
-        record = await recorded_reply(guard, name, request, settings.max_tokens, send, key)
+        record = await recorded_reply(guard, name, request, settings.max_tokens, send, [key])
     except NotCompleted as failure:
         vars(failure).update(status_code=status_of(failure))
         raise
     return live[0] if live else _restored(record)
+
+
+async def _with_ending(model: Model, given: dict[str, Any]) -> tuple[ModelResponse, str]:
+    """The SDK drops why a chat completion ended, and raises for a response that is incomplete."""
+    endings: list[str] = []
+    if isinstance(model, agents.OpenAIChatCompletionsModel):
+        fetch: Function = model._fetch_response
+
+        async def watched(*args: Any, **kwargs: Any) -> Any:
+            completion = await fetch(*args, **kwargs)
+            endings.extend(str(each.finish_reason) for each in completion.choices or ())
+            return completion
+
+        model = _altered(model, _fetch_response=watched)
+    try:
+        response = await model.get_response(**given)
+    except agents.ModelBehaviorError as error:
+        why = re.search(r"reason='(\w+)'", error.message)
+        if why is None or error._terminal_usage is None:
+            raise
+        return ModelResponse([], error._terminal_usage, None), f"incomplete: {why[1]}"
+    return response, " ".join(endings)
 
 
 def _recordable(response: ModelResponse) -> dict[str, Any]:

@@ -7,6 +7,7 @@ first used, so that a subprocess pays for one.
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
 
 import handoffs as hf
 
@@ -17,9 +18,18 @@ def call(tool, /, **arguments):
     return {"name": tool, "arguments": json.dumps(arguments)}
 
 
+class Raw(NamedTuple):
+    """A status, and what replaces parts of the usual body, of its choice and of its headers."""
+
+    status: int = 200
+    body: dict = {}  # noqa: RUF012
+    choice: dict = {}  # noqa: RUF012
+    headers: dict = {}  # noqa: RUF012
+
+
 class Provider:
     """`scripts[model]` has an entry for each turn: text, a `call`, a list of calls, a typed answer,
-    an HTTP status, or a function of the request that returns one of these."""
+    an HTTP status, a `Raw`, or a function of the request that returns one of these."""
 
     def __init__(self):
         self.scripts, self.requests = {}, []
@@ -29,11 +39,13 @@ class Provider:
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                status, body = provider._answer(request)
+                status, body, headers = provider._answer(request)
                 data = json.dumps(body).encode()
                 self.send_response(status)
                 self.send_header("Content-Type", "application/json")
                 self.send_header("Content-Length", str(len(data)))
+                for header in headers.items():
+                    self.send_header(*header)
                 self.end_headers()
                 self.wfile.write(data)
 
@@ -62,10 +74,11 @@ class Provider:
         entry = script[min(turn, len(script) - 1)]
         entry = entry(request) if callable(entry) else entry
         if isinstance(entry, int):
-            return entry, {"error": {"message": f"Not now, {KEY}."}}
+            return entry, {"error": {"message": f"Not now, {KEY}."}}, {}
+        raw, entry = (entry, "Half") if isinstance(entry, Raw) else (Raw(), entry)
         limit = request.get("max_tokens") or request.get("max_completion_tokens")
         said = limit if self.is_cut_off else 10
-        return 200, {
+        body = {
             "id": f"reply-{len(self.requests)}",
             "object": "chat.completion",
             "created": 1780000000,
@@ -76,9 +89,11 @@ class Provider:
                     "message": self._message(entry, request),
                     "finish_reason": "length" if self.is_cut_off else "stop",
                 }
+                | raw.choice
             ],
             "usage": {"prompt_tokens": 100, "completion_tokens": said, "total_tokens": 100 + said},
         }
+        return raw.status, body | raw.body, raw.headers
 
     def _message(self, entry, request):
         if hasattr(entry, "model_dump_json"):

@@ -8,7 +8,7 @@ import pytest
 
 import handoffs as hf
 from tests.adapters.wrapping.clerks import Debt, approve_all, owed
-from tests.adapters.wrapping.frameworks import ADAPTED, KEY, Ours, call
+from tests.adapters.wrapping.frameworks import ADAPTED, KEY, Ours, Raw, call
 from tests.adapters.wrapping.till import Till
 from tests.runtime.effects.world import decide, states, verdict
 from tests.support import forever
@@ -176,6 +176,30 @@ async def test_a_reply_that_the_budget_cut_off_does_not_complete(framework, prov
     provider.is_cut_off = True
     outcome = await hf.run(framework.worker(budget=hf.Budget(tokens=2000)), "Hello.")
     assert verdict(outcome) == ("failed", "cut_off")
+
+
+def error(status, code, text="No.", **headers):
+    return Raw(status, {"error": {"code": code, "type": code, "message": text}}, {}, headers)
+
+
+REFUSAL = {"role": "assistant", "content": None, "refusal": "I cannot."}
+TROUBLES = [
+    (Raw(choice={"finish_reason": "length"}), "cut_off", None),
+    (Raw(choice={"finish_reason": "content_filter"}), "content_filter", None),
+    (Raw(choice={"message": REFUSAL}), "content_filter", None),
+    (error(429, "insufficient_quota"), "no_quota", None),
+    (error(400, "context_length_exceeded"), "context_full", None),
+    (error(429, "rate_limit_exceeded", **{"retry-after-ms": "25"}), "rate_limited", 0.025),
+]
+
+
+async def test_each_trouble_of_a_provider_has_one_name(framework, provider):
+    clerk = framework.worker()
+    for reply, code, wait_s in TROUBLES:
+        provider.script(reply)
+        outcome = await hf.run(clerk, "Hello.")
+        assert (verdict(outcome), outcome.reason.retry_after) == (("failed", code), wait_s)
+    assert len(provider.requests) == len(TROUBLES)
 
 
 async def test_a_cancel_stops_the_tool_and_the_agent(framework, provider):

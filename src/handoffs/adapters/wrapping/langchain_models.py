@@ -8,6 +8,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from pydantic import SecretStr
 
 from handoffs.adapters.wrapping.guard import Guard, Request, hook
 from handoffs.adapters.wrapping.replies import Reply, recorded_reply
@@ -17,7 +18,7 @@ from handoffs.runtime.prices import ModelName
 Function = Callable[..., Any]
 
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
-_STOPPED_SHORT = ("length", "max_tokens", "content_filter")
+_ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 
 
 @hook(BaseChatModel, "_agenerate_with_cache")
@@ -83,9 +84,10 @@ async def _reply(
         return _recordable(await threads.call(generate, sender, messages, **given))
 
     most = kwargs.get(limits[0], getattr(model, limits[0], None)) if limits else None
-    key = getattr(getattr(model, "root_async_client", None), "api_key", None)
+    keys = [it.get_secret_value() for it in vars(model).values() if isinstance(it, SecretStr)]
+    keys.append(getattr(getattr(model, "root_async_client", None), "api_key", ""))
     request = Request(said, setting, name.provider)
-    record = await recorded_reply(guard, name, request, most and max(most, 0), send, key)
+    record = await recorded_reply(guard, name, request, most and max(most, 0), send, keys)
     replies = [AIMessage.model_validate(each) for each in record]
     guard.asked_for.update(call["name"] for each in replies for call in each.tool_calls)
     return ChatResult(generations=[ChatGeneration(message=each) for each in replies])
@@ -121,18 +123,30 @@ def _without_retries(model: BaseChatModel) -> dict[str, Any]:
 def _recordable(result: ChatResult) -> Reply:
     messages = [each.message for each in result.generations]
     used: Any = getattr(messages[0], "usage_metadata", None) or {}
-    told = messages[0].response_metadata
-    ending = told.get("finish_reason") or told.get("stop_reason") or told.get("done_reason")
+    details = {name: it or 0 for name, it in used.get("input_token_details", {}).items()}
+    for_an_hour = details.get("ephemeral_1h_input_tokens", 0)
+    by_lifetime = details.get("ephemeral_5m_input_tokens", 0) + for_an_hour
     return Reply(
         [
             each.model_dump(mode="json", exclude={"type"}, exclude_defaults=True)
             for each in messages
         ],
         used.get("input_tokens", 0),
-        used.get("input_token_details", {}).get("cache_read") or 0,
+        details.get("cache_read", 0),
         used.get("output_tokens", 0),
-        str(ending).lower() in _STOPPED_SHORT or told.get("status") == "incomplete",
+        _ending(messages[0]),
+        (by_lifetime or details.get("cache_creation", 0), for_an_hour),
     )
+
+
+def _ending(message: BaseMessage) -> str:
+    told = message.response_metadata
+    blocks = [each.get("type") for each in message.content if isinstance(each, dict)]
+    is_blocked = (told.get("prompt_feedback") or {}).get("block_reason")
+    if is_blocked or "refusal" in blocks or message.additional_kwargs.get("refusal"):
+        return "refusal"
+    why = (told.get("incomplete_details") or {}).get("reason")
+    return str(why or next(filter(None, map(told.get, _ENDINGS)), ""))
 
 
 def _note_unseen(guard: Guard, original: Function, model: Any, *args: Any, **kwargs: Any) -> Any:
