@@ -21,6 +21,21 @@ async def test_a_request_past_the_script_fails_the_agent_and_the_test():
         model.assert_finished()
 
 
+async def test_a_script_that_runs_out_says_why_and_costs_no_tokens():
+    agent = hf.Agent("clerk", model=ScriptedModel("many"), output=int)
+
+    first = await hf.run(agent, "How many?")
+    assert "was sent back" in first.reason.message and "by_turn" not in first.reason.message
+
+    @hf.flow(budget=hf.Budget(tokens=50_000))
+    async def again():
+        return (await hf.handoff(agent, "How many?")).reason.message
+
+    second = await hf.run(again)
+    assert "by_turn=True" in second.value
+    assert second.usage.input_tokens == second.usage.output_tokens == 0
+
+
 async def test_an_unused_entry_fails_the_test():
     model = ScriptedModel("one", "two")
     await hf.run(hf.Agent("clerk", model=model))

@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 from typing import Any
 
+from pydantic_ai.exceptions import UserError
 from pydantic_ai.messages import (
     ModelMessage,
     ModelResponse,
@@ -80,7 +81,8 @@ class ScriptedModel(Model):
         )
         self._reached = max(self._reached, place + 1)
         if place >= len(self._script):
-            raise AssertionError(self._progress())
+            # Any other error may hide a reply, so a budget would be charged the most it can cost.
+            raise UserError(self._progress() + _why_another(messages, place != turn))
         entry = self._script[place]
         if callable(entry) and not isinstance(entry, type):
             entry = entry(messages)
@@ -102,6 +104,15 @@ class ScriptedModel(Model):
 
     def _progress(self) -> str:
         return f"The script has {len(self._script)} replies, and {self._reached} were asked for."
+
+
+def _why_another(messages: list[ModelMessage], is_out_of_turn: bool) -> str:
+    if is_out_of_turn:
+        return " If each conversation is to start at the first, pass `by_turn=True`."
+    if len(messages) > 1 and not any(isinstance(each, ToolCallPart) for each in messages[-2].parts):
+        told = " ".join(_texts(messages[-1]))
+        return f" Its answer was sent back, which `repairs=0` prevents: {told}"
+    return ""
 
 
 def _parts(entry: Any, turn: int) -> list[TextPart | ToolCallPart]:
