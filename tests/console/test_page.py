@@ -237,6 +237,10 @@ async def test_a_hosts_call_is_approved_and_its_server_recycled(page, address, t
             await page.locator(".items a").click()
             await button(page, "Approve").click()
             await expect(page.get_by_text("makes the same call again")).to_be_visible()
+            await page.get_by_role("link", name="Runs", exact=True).click()
+            await expect(page.locator(".runs")).to_contain_text(
+                re.compile("waits for host.*next identical call")
+            )
             assert not (await host.call("note", text="hello")).result.get("isError")
             await page.get_by_role("link", name="Bridge", exact=True).click()
             await expect(page.locator(".card")).to_contain_text(re.compile("shopok.*editor"))

@@ -12,7 +12,7 @@ from handoffs.bridge import home
 from handoffs.core.errors import UsageError
 from handoffs.ledger import views
 from handoffs.ledger.history import History
-from handoffs.ledger.store import Cell
+from handoffs.ledger.store import Cell, RunRow
 from handoffs.runtime import inbox
 from handoffs.runtime.runtime import Runtime
 
@@ -67,10 +67,12 @@ class Shown:
         return await (await self.runtime()).host.ledger.store.open_cells(inbox.SPACE)
 
     async def standing(self, run: str) -> views.View:
-        """Its row, and the command that continues it. No command continues a host's call."""
+        return await self.standing_of(await (await self.runtime()).host.desk.row(run))
+
+    async def standing_of(self, row: RunRow) -> views.View:
+        """The row, and the command that continues it. No command continues a host's call."""
         host = (await self.runtime()).host
-        row = await host.desk.row(run)
-        resume = None if home.RUN.fullmatch(run) else self.place.command("resume", run)
+        resume = None if home.RUN.fullmatch(row.id) else self.place.command("resume", row.id)
         return views.row_view(row, await host.is_orphaned(row)) | {"resume": resume}
 
     async def close(self) -> None:

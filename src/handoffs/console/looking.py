@@ -46,7 +46,7 @@ async def runs(request: web.Request) -> View:
     filters = {name: query.get(name, "") for name in ("flow", "text", "before")}
     host = (await shown.runtime()).host
     rows = await host.ledger.store.runs(query.getall("status", []), _PAGE + 1, **filters)
-    listed = [views.row_view(row, await host.is_orphaned(row)) for row in rows[:_PAGE]]
+    listed = [await shown.standing_of(row) for row in rows[:_PAGE]]
     return {"runs": listed, "has_more": len(rows) > _PAGE}
 
 

@@ -92,14 +92,16 @@ function list(runs) {
         { href: amended({ flow: run.flow, before: null }), title: "Only this flow" },
         run.flow,
       ),
-      h(
-        "span.note",
-        run.orphaned ? "No process is running it." : run.note.split(" Run `handoffs ")[0],
-      ),
+      h("span.note", note(run)),
       ago(run.updated_at),
     );
   const head = ["Status", "Run", "Flow", "Note", "Updated"].map((name) => h("span", name));
   return h("ul.runs", h("li.head", { "aria-hidden": "true" }, head), runs.map(row));
+}
+
+function note(run) {
+  if (!run.orphaned) return run.note.split(" Run `handoffs ")[0];
+  return run.resume ? "No process is running it." : "Its host's next identical call continues it.";
 }
 
 function nothing({ status, flow, text, before }) {

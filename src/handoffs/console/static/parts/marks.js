@@ -62,5 +62,9 @@ export function status(name, text = words(name)) {
   return h("span.status", { class: tone(name) }, icon(looks(name)[1]), text);
 }
 
-export const runStatus = (run) => status(run.orphaned ? "orphaned" : run.status);
+export function runStatus(run) {
+  if (!run.orphaned) return status(run.status);
+  return run.resume ? status("orphaned") : status("input_required", "waits for host");
+}
+
 export const tag = (text) => h("span.tag", text);
