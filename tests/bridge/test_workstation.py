@@ -54,6 +54,7 @@ async def test_a_day_with_the_bridge(home, tmp_path):
 
     logged = bridge("logs", "s")
     assert "disk on fire" in logged and "Listening" not in logged
+    assert "Nothing from 'nope'" in bridge("logs", "nope")
     assert len(bridge("logs", "-n", "1").splitlines()) == 1
     home.config.write_text('{\n"mcpServers": {"s": }}')
     assert "line 2" in bridge("reload", code=2)

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import handoffs as hf
+from handoffs.bridge.home import HOST_CONTINUES, Home
 from tests.support import query
 
 QUICK = """
@@ -98,3 +99,54 @@ def test_a_command_imports_no_other_commands_module():
     done = subprocess.run([sys.executable, "-c", script, "runs"], capture_output=True, text=True)
     loaded = {name.removeprefix("handoffs.cli.") for name in done.stdout.split()}
     assert loaded & {"commands", "bridge", "deciding", "evaluating", "keeping"} == {"commands"}
+
+
+async def test_runs_are_filtered_by_flow_text_and_having_no_process(cli):
+    @hf.flow
+    async def asks():
+        return await hf.ask("Which colour?")
+
+    await hf.run(nothing, id="done")
+    for id in ("waits", "answered"):
+        await hf.run(asks, id=id)
+    async with hf.Runtime() as runtime:
+        await runtime.answer((await runtime.inbox())[-1].id, "red")
+
+    def ids(*words):
+        return [run["id"] for run in cli.json("runs", *words)]
+
+    assert ids("--flow", "asks", "--search", "WAIT") == ["waits"]
+    assert ids("--flow", "nothing") == ["done"]
+    assert ids("--status", "orphaned") == ["answered"]
+
+
+async def test_a_call_through_the_bridge_is_left_to_its_host(cli, monkeypatch):
+    @hf.effect(approval=True)
+    async def commit():
+        pass
+
+    call, place = f"mcp-editor-{'0' * 24}", Home().ledger
+    await hf.run(commit, id=call, ledger=place)
+    async with hf.Runtime(place) as runtime:
+        await runtime.approve((await runtime.inbox())[0].id)
+    monkeypatch.delenv("HANDOFFS_LEDGER")
+    (cli.folder / ".handoffs").mkdir()
+
+    assert f"handoffs runs --ledger {place}" in cli("runs").err
+    assert HOST_CONTINUES in cli("runs", "--ledger", place).out
+    assert HOST_CONTINUES in cli.refused("resume", call)
+    assert cli("runner", "--once", "--ledger", place).err == ""
+
+
+def test_show_points_at_the_step_that_went_wrong(cli):
+    @hf.worker
+    async def invert(n: int) -> float:
+        return 1 / n
+
+    @hf.flow
+    async def several():
+        await hf.fan_out(invert, [1, 0, 2])
+
+    hf.run_sync(several, id="a")
+    *_, id = cli("show", "a").out.split()
+    assert cli.json("why", id)["status"] == "failed"

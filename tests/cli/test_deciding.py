@@ -111,3 +111,10 @@ def test_an_unknown_write_that_did_not_happen_is_sent_by_the_runner(cli):
     (outcome,) = cli.json("runner", "--once")
     assert outcome["value"] == 7
     assert cli.notes() == ["sent", "sent"]
+
+
+def test_a_run_with_an_unknown_write_is_canceled_and_sends_no_more(cli):
+    id = parked(cli, LOST, code=1)
+    assert "It is canceled, and stays unknown" in cli("cancel", "a").err
+    assert cli.json("resolve", id, "--not-applied", "--resume", code=1)["status"] == "canceled"
+    assert cli.notes() == ["sent"]

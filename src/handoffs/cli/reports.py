@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from handoffs.bridge.home import HOST_CONTINUES, RUN
 from handoffs.cli.items import waiting_lines
 from handoffs.cli.screen import Line, paragraph
 from handoffs.cli.session import Session
@@ -30,7 +31,9 @@ def runs_lines(runs: Sequence[View]) -> Iterator[Line]:
 
 def _note(run: View) -> str:
     if run["orphaned"]:
-        return "No process is running it. Resume it."
+        return (
+            HOST_CONTINUES if RUN.fullmatch(run["id"]) else "No process is running it. Resume it."
+        )
     return str(run["note"]).partition(" Run `handoffs ")[0]
 
 
@@ -116,5 +119,12 @@ def run_lines(session: Session, run: View, all: bool) -> Iterator[Line]:
     yield Line()
     if run["orphaned"]:
         yield session.hint("No process is running it. To continue it", "resume", run["id"])
-    example = root["children"][-1] if root["children"] else root
+    example = next(_setbacks(root), root["children"][-1] if root["children"] else root)
     yield session.hint("What a step rests on", "why", f"{run['id']}/{example['step']}")
+
+
+def _setbacks(step: View) -> Iterator[View]:
+    for child in step["children"]:
+        if child["status"] not in ("completed", "open"):
+            yield child
+        yield from _setbacks(child)

@@ -118,17 +118,19 @@ def logs(
     follow
         Go on showing new ones, until Ctrl-C.
     """
-    file, screen = Home().log, Session().out
+    file, session = Home().log, Session()
     if not file.exists():
         raise UsageError("There is no log yet. Start the bridge with `handoffs bridge start`.")
 
-    def show(data: bytes, latest: int | None = None) -> None:
+    def show(data: bytes, latest: int | None = None) -> bool:
         rows = data.decode(errors="replace").splitlines()
         rows = [row for row in rows if not server or row.split(" ")[2:3] == [f"{server}:"]]
-        screen.show(map(Line, rows if latest is None else rows[max(0, len(rows) - latest) :]))
+        session.out.show(map(Line, rows if latest is None else rows[max(0, len(rows) - latest) :]))
+        return bool(rows)
 
     older, seen = file.with_name(f"{file.name}.1"), file.read_bytes()
-    show((older.read_bytes() if older.exists() else b"") + seen, lines)
+    if not show((older.read_bytes() if older.exists() else b"") + seen, lines) and server:
+        session.err.say(f"Nothing from {server!r} yet. `handoffs bridge status` lists the servers.")
     position = len(seen)
     while follow:
         time.sleep(4 * _POLL_S)
