@@ -82,6 +82,14 @@ async def test_a_runner_that_stops_hands_its_run_to_another(cluster):
     assert cluster.world.log == [("begun", "a"), ("ended", "b")]
 
 
+async def test_closing_a_runtime_ends_its_serving(cluster):
+    async with hf.Runtime(temporal=cluster.address, flows=[slow]) as runtime:
+        serving = asyncio.create_task(runtime.serve())
+        await asyncio.sleep(0)
+    await asyncio.wait([serving])
+    assert serving.cancelled()
+
+
 async def test_a_runner_that_lacks_the_flow_leaves_the_run_for_one_that_has_it(cluster, caplog):
     await cluster.runner("old", slow)
     await cluster.client.start(quick, id="run")

@@ -20,6 +20,8 @@ from handoffs.runtime import queues
 from handoffs.runtime.clock import count
 from handoffs.runtime.runtime import DEFAULT_LEASE_S, Runtime
 
+_RUNS_REMEMBERED = 10_000
+
 
 def serve_queues(
     ledger: str | None,
@@ -60,6 +62,7 @@ class _Flows:
     def __init__(self, runtime: Runtime, named: dict[str, tuple[Flow, Any]], loads: bool) -> None:
         self._ledger, self._named, self._loads = runtime.host.ledger, named, loads
         self._loaded: dict[tuple[str, str], tuple[Flow, Any]] = {}
+        self._where: dict[str, str] = {}  # by run, since each of its steps may ask
         self._loading = asyncio.Lock()
 
     async def find(self, row: RunRow) -> tuple[Flow, Any]:
@@ -67,7 +70,11 @@ class _Flows:
             return self._named[row.flow]
         if not self._loads:
             raise UsageError(f"This runner does not have the flow {row.flow}.")
-        key = row.flow, (await history_of(self._ledger, row.id)).root.start.where
+        if row.id not in self._where:
+            where = (await history_of(self._ledger, row.id)).root.start.where
+            self._where = {} if len(self._where) > _RUNS_REMEMBERED else self._where
+            self._where[row.id] = where
+        key = row.flow, self._where[row.id]
         async with self._loading:
             if key not in self._loaded:
                 # On a thread, so that a slow import lets no lease run out.

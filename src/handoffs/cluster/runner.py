@@ -93,9 +93,10 @@ class Runner:
         task.add_done_callback(self._left)
         if self._is_leaving:
             task.cancel()
-        while not (await asyncio.wait([task], timeout=errand.heartbeat_s / 8))[0]:
-            activity.heartbeat()
-        if task.cancelled() or task.exception():
+        with contextlib.suppress(asyncio.CancelledError):
+            while not (await asyncio.wait([task], timeout=errand.heartbeat_s / 8))[0]:
+                activity.heartbeat()
+        if not task.done() or task.cancelled() or task.exception():
             # Temporal keeps this text, so the cause stays in this runner's log.
             benign = ApplicationErrorCategory.BENIGN
             raise ApplicationError("This runner has handed it back.", category=benign)
@@ -122,7 +123,7 @@ class Runner:
             until = place and place.alarm(row)
             if until and until - host.clock.now() > alarms.LONG_SLEEP_S / 2:
                 if not await self._temporal.wake(row, again=True):
-                    raise Lacking("Temporal has not been given a run's timer.")
+                    raise HandoffsError("Temporal has not been given a run's timer.")
                 return
             # If a live owner has it and then dies, the sweep sees to that.
             if not (place and (until or row.status in ACTIVE) and await host.is_free(row)):
@@ -133,9 +134,8 @@ class Runner:
             if id in host.drivers:
                 continue
             away = functools.partial(Away, self)
-            driver = host.drive(
-                id, Entry(target, host.secrets(deps), None, place.queue, away, deps), row
-            )
+            entry = Entry(target, host.secrets(deps), queue=place.queue, away=away, deps=deps)
+            driver = host.drive(id, entry, row)
             try:
                 outcome = await driver.outcome()
             except asyncio.CancelledError:

@@ -21,7 +21,7 @@ from handoffs.ledger.messages import Message, messages_of
 from handoffs.ledger.store import RunRow, Store, refusal
 from handoffs.runtime import queues
 from handoffs.runtime.artifacts import Artifact, content_of
-from handoffs.runtime.branches import BRANCH
+from handoffs.runtime.branches import BRANCH, detached
 from handoffs.runtime.clock import Clock, Duration, count, seconds
 from handoffs.runtime.gates import lines
 from handoffs.runtime.host import ACTIVE, Driver, Entry, Host
@@ -71,6 +71,7 @@ class Runtime:
         self._clock, self._temporal = clock, temporal
         self._queue = queues.checked(queue) or ("" if temporal is None else queues.DEFAULT_QUEUE)
         self._host: Host | None = None
+        self._serving: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
         if self._host:
@@ -101,7 +102,12 @@ class Runtime:
     ) -> None:
         """Runs that are still going stop where they are, ready for the next runtime."""
         host, self._host = self.host, None
-        await host.close()
+        try:
+            while self._serving:
+                if (serving := self._serving.pop()).cancel():
+                    await asyncio.wait([serving])
+        finally:
+            await host.close()
 
     @property
     def host(self) -> Host:
@@ -132,7 +138,7 @@ class Runtime:
         return await self.finish(id, self.entry_again(target))
 
     async def serve(self, *also: str, slots: int = queues.DEFAULT_SLOTS) -> None:
-        """Be a runner of this runtime's queue, and of those named, until canceled.
+        """Be a runner of this runtime's queue, and of those named, until canceled or closed.
 
         It holds at most `slots` runs of each queue at a time, and as many steps.
         """
@@ -146,7 +152,8 @@ class Runtime:
             return host.flows[row.flow], host.deps
 
         names = [self._queue, *map(queues.checked, also)]
-        await host.cluster.serve(names, count(slots, "slots", least=1), find)
+        self._serving.append(detached(host.cluster.serve(names, count(slots, "slots", 1), find)))
+        await self._serving[-1]
 
     async def outcome(self, id: str) -> Outcome[Any]:
         """Wait until the run has ended or parked, here or in another process."""
