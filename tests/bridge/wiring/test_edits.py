@@ -133,11 +133,18 @@ def test_a_damaged_file_is_refused_or_read_as_the_standard_library_reads_it(host
         ("a.json", '"', '\\"'),
         ("a.toml", "a=", "["),
         ("a.toml", "", "a."),
+        ("a.toml", "a={", "a."),
+        ("a.toml", "a={b=1, ", "a."),
     ],
 )
 def test_deep_or_endless_input_is_refused_in_one_pass(name, start, repeated):
     with pytest.raises(UsageError, match=name):
         File(Path(name), (start + repeated * 1_000_000 + "x=1").replace("/*/", "/* /").encode())
+
+
+def test_dotted_keys_inside_inline_tables_count_as_nesting():
+    with pytest.raises(UsageError, match="nested too deeply"):
+        File(Path("a.toml"), ("a=" + ("{" + "a." * 90 + "b=") * 20 + "1" + "}" * 20).encode())
 
 
 def test_variables_that_are_never_closed_are_passed_in_one_pass():

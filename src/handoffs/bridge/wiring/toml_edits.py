@@ -22,7 +22,8 @@ _TOKEN = re.compile(
 )
 # tomllib takes time and memory by the square of a key's length.
 _LONG_KEY = re.compile(
-    rf"""^[\[ \t]*+(?:(?:[\w-]++|{STRING}|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{MAX_DEPTH}}}""", re.M
+    rf"""(?:^|[{{,])[\[ \t]*+(?:(?:[\w-]++|{STRING}|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{MAX_DEPTH}}}""",
+    re.M,
 )
 
 
@@ -39,13 +40,20 @@ class _Statement:
 
 def parsed(text: str, name: object) -> dict[str, Any]:
     try:
-        if not _LONG_KEY.search(text):
-            return tomllib.loads(text)
+        if not _LONG_KEY.search(text) and _fits(value := tomllib.loads(text), MAX_DEPTH):
+            return value
     except ValueError as error:
         raise UsageError(f"{name} is not TOML: {error}. Correct it.") from None
     except RecursionError:
         pass
     raise UsageError(f"{name} is nested too deeply. Flatten it.")
+
+
+def _fits(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    parts = value.values() if isinstance(value, dict) else value
+    return levels > 0 and all(_fits(part, levels - 1) for part in parts)
 
 
 def edited(text: str, edits: Edits) -> str:
