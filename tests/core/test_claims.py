@@ -283,3 +283,8 @@ def test_facts_of_any_age_and_order_decide_as_if_all_were_searched(seed):
     assert [each.result for each in found] == [
         "holds" if n in current else "stale" if n in ages else "does_not_hold" for n in claimed
     ]
+
+
+def test_a_long_run_of_one_letter_is_passed_in_one_step():
+    padding = fact("A" * 2_000_000 + " " + "A" * 100_000)
+    assert check(Quoted(), "A" * 100_000, padding).result == "holds"

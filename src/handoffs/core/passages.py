@@ -27,6 +27,7 @@ _WORD = re.compile(rf"{LETTER}+|[{UNSPACED}]")
 _IN_WORD = rf"(?<={LETTER})(?={LETTER})|(?<=\d)(?=[.,]\d)|(?<=\d[.,])(?=\d)"
 _CUTS_PASSAGE = re.compile(rf"{_IN_WORD}|(?<=(?<!\w)-)(?=\d)|(?<=\w)(?='t\b)")
 _CUTS_NAME = re.compile(rf"{_CUTS_PASSAGE.pattern}|(?<=\w[-.@])(?=\w)|(?<=\w)(?=[-.@]\w)")
+_REST_OF_WORD = re.compile(rf"(?<={LETTER}){LETTER}+")
 
 _SCANS_BEFORE_INDEXING = 32  # about the number of scans that building the index costs
 _CHARACTERS_PER_TRY = 200  # a scan covers about this many while Python tries one place
@@ -41,6 +42,11 @@ def fold(text: str) -> str:
 
 def has_words(text: str) -> bool:
     return _WORD.search(text) is not None
+
+
+def _past_word(text: str, at: int) -> int:
+    rest = _REST_OF_WORD.match(text, at)
+    return rest.end() if rest else at
 
 
 class Passages:
@@ -62,7 +68,7 @@ class Passages:
         start = 0
         while passage and (start := self._find(passage, start, rarest)) >= 0:
             if cuts(self._text, start) or cuts(self._text, start + len(passage)):
-                start += 1
+                start = _past_word(self._text, start + 1)
             else:
                 group = bisect_right(self._ends, start)
                 yield group
