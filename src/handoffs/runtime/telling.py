@@ -38,8 +38,8 @@ _NAME_CHARS = 64
 
 
 def tell_name(tool: str) -> str:
-    """A tool's name in a form that every provider takes."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", tool)[:_NAME_CHARS]
+    """A tool's name in a form that every provider takes. Google's starts with no digit or dash."""
+    return re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", tool)[:_NAME_CHARS]
 
 
 def tell_outcome(outcome: Outcome[Any], secrets: Secrets, handle: str | None = None) -> str:
