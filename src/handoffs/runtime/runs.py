@@ -294,6 +294,8 @@ class Run:
             # Steps that a park or a crash left open have no task that would end them.
             left = [log for step in self.root.open_steps() for log in step.unreached.values()]
             self.end_left_open(left, why)
+            if self.root.log:  # a run of one effect is canceled without that effect's code
+                self.root.effect = self.root.effect or self.root.log.effect
             self.root.close([why])
 
     def end_left_open(self, left: list[StepLog], why: Cause) -> None:

@@ -224,6 +224,17 @@ async def test_a_timed_out_worker_that_wakes_can_write_nothing(threaded):
     assert ((await hf.run(flow)).value, written) == ("timeout", [])
 
 
+async def test_canceling_a_run_of_one_unknown_effect_leaves_it_unknown():
+    @hf.effect
+    async def pay():
+        raise Lost
+
+    assert (await hf.run(pay, id="r")).status == "unknown"
+    async with hf.Runtime() as runtime:
+        outcome = await runtime.cancel("r")
+    assert (outcome.status, states(outcome)) == ("unknown", ["unknown"])
+
+
 async def test_cancel_with_a_write_in_flight_is_unknown_until_the_reply_comes():
     bank = Bank(release := asyncio.Event())
 

@@ -75,9 +75,7 @@ async def of_run(writes: Writes, run: str, entry: Entry, tool: Tool, heard: Hear
         return Answer(words.needs_approval(item.id, writes.option), is_final=False)
     if outcome.reason.code == "conflict":
         return Answer(words.conflict())
-    # A run that was canceled from outside has an outcome that lists none.
-    effects = outcome.effects or [*(await History(run).catch_up(ledger)).effects.values()]
-    delivery = await book.load(ledger, effects[-1].id) if effects else None
+    delivery = await book.load(ledger, outcome.effects[0].id) if outcome.effects else None
     if delivery and delivery.effect.lowers:
         is_ours = writes.client_of(delivery.effect.run) == writes.client_of(run)
         cause = heard.error or (is_ours and _RAISED.sub("", delivery.problem))
