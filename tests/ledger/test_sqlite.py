@@ -11,7 +11,7 @@ from collections import Counter
 import pytest
 
 import handoffs as hf
-from handoffs.ledger import sqlite
+from handoffs.ledger import checkpoints, sqlite
 from handoffs.ledger.sqlite import SqliteStore
 from handoffs.ledger.store import RunRow, Write
 from tests.support import query
@@ -204,3 +204,21 @@ FORKS = """
 def test_a_forked_child_loses_no_commit_when_its_parent_closes_the_ledger(ledger, programs):
     programs.run(FORKS, ledger)
     assert programs.run(LOOKS_IN, ledger) == "1"
+
+
+async def test_the_log_stays_short_and_no_checkpoint_runs_beside_a_writer(tmp_path, monkeypatch):
+    store, locked, one = await SqliteStore.open(path := tmp_path / "a.db"), [], checkpoints._one
+
+    def try_to_write_meanwhile(db, pragma):
+        with contextlib.closing(sqlite3.connect(path, timeout=0)) as writer:
+            with pytest.raises(sqlite3.OperationalError, match="locked"):
+                writer.execute("BEGIN IMMEDIATE")
+            locked.append(pragma)
+        return one(db, pragma)
+
+    monkeypatch.setattr(checkpoints, "_one", try_to_write_meanwhile)
+    for _ in range(100):
+        await store.commit([Write("r", records=[("r", "kind", b"x" * 100_000)])])
+        assert (tmp_path / "a.db-wal").stat().st_size < 1.2 * checkpoints.LOG_BYTES
+    assert len(locked) > 3 and len(await store.records("r")) == 100
+    await store.close()

@@ -17,6 +17,7 @@ import msgspec
 
 from handoffs.core.errors import LedgerError
 from handoffs.ledger import migrations
+from handoffs.ledger.checkpoints import Log
 from handoffs.ledger.pins import Pin
 from handoffs.ledger.store import TABLES, Cell, Part, Put, RunRow, Verdict, Write, refusal
 
@@ -95,6 +96,7 @@ class SqliteStore:
     def __init__(self, location: str) -> None:
         self.location = location
         self._db = _connect(location)
+        self._log = Log(self._db, location)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="handoffs-ledger")
         self._on_thread = 0
         self._sync_s = 0.0
@@ -127,6 +129,7 @@ class SqliteStore:
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
         db.execute("PRAGMA secure_delete = ON")
+        self._log.prepare()
         if outdated:
             with self._transaction():
                 migrations.migrate(db, self.location)
@@ -207,7 +210,7 @@ class SqliteStore:
         ((used_bytes,),) = await self._select(_USED_BYTES)
         if shrink := shrink or used_bytes <= QUICK_REWRITE_BYTES:
             await self._select("VACUUM")
-        await self._do(self._empty_log)
+        await self._do(self._log.empty)
         return shrink
 
     async def sealed(self) -> str:
@@ -289,12 +292,13 @@ class SqliteStore:
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[None]:
         db = self._db
+        self._log.keep_short()
         db.execute("BEGIN IMMEDIATE")
         try:
             yield
             began = time.perf_counter()
             db.execute("COMMIT")
-            # Capped, so that one checkpoint among quick commits does not move the work.
+            # Capped, so that one slow commit among quick ones does not move the work.
             took = min(time.perf_counter() - began, 4 * QUICK_SYNC_S)
             self._sync_s += (took - self._sync_s) / 8
         finally:
@@ -316,14 +320,6 @@ class SqliteStore:
             if holds := self._key_and_seal()[1] == seal:
                 work()
         return holds
-
-    def _empty_log(self) -> None:
-        """The write-ahead log keeps old pages, with their erased rows, until it is cut."""
-        is_busy, _, _ = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-        if is_busy:
-            error = sqlite3.OperationalError()
-            error.sqlite_errorcode = sqlite3.SQLITE_BUSY
-            raise error
 
     def _commit(self, writes: Sequence[Write]) -> list[Verdict]:
         db = self._db
