@@ -42,8 +42,8 @@ bridge-faults: $(VENV)/.has-dev
 	$(BIN)/python -m benchmarks.bridge.faults $(ARGS)
 
 .PHONY: growth limits fuzz
-growth: $(BENCH_VENV)/.has-peers
-	$(BENCH_VENV)/bin/python -m benchmarks.growth $(ARGS)
+growth: $(VENV)/.has-dev
+	$(BIN)/python -m benchmarks.growth $(ARGS)
 
 limits: $(VENV)/.has-dev
 	$(BIN)/python -m benchmarks.limits $(ARGS)

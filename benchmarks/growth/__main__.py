@@ -88,7 +88,7 @@ def start_up():
             after = resource.getrusage(resource.RUSAGE_CHILDREN)
             return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
-        cpu_s(["-m", "benchmarks.growth.cases", "600", f"{folder}/ledger.db", "fill"], b"cpu_s")
+        cpu_s(["-m", "benchmarks.growth.cases", "120", f"{folder}/ledger.db", "fill"], b"cpu_s")
         commands = {
             "import langgraph.graph": (["-c", "import langgraph.graph"], b""),
             "import handoffs": (["-c", "import handoffs"], b""),

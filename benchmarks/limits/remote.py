@@ -116,13 +116,11 @@ async def batch(size):
         await post(*[calling("take")] * size)
 
 
-@limit("unanswered requests to one process", 4096, 8000, "4096 unanswered", quick=False)
+@limit("unanswered requests to one process", 4096, 8192, "4096 unanswered", quick=False)
 async def in_flight(size):
     async with bridged(tools={"*": {"timeout": 600}}) as post:
-        batches = [[calling("hold", size=size)] * 64] * (size // 64)
-        if size > 4096:  # a batch is answered whole, so one that is partly held would wait
-            batches = [*batches[:64], *[[calling("hold", size=size)]] * 8]
-        await asyncio.gather(*(post(*each) for each in batches))
+        batch = [calling("hold", size=size)] * 64
+        await asyncio.gather(*(post(*batch) for _ in range(size // 64)))
 
 
 @limit("input-required rounds", 100, 10**9, "over 100 times", quick=False)

@@ -97,12 +97,7 @@ def default_depth(size):
 @limit("levels of steps, with no budget", 100, 10**6, "over 100 steps deep")
 def step_depth(size):
     unlimited = hf.options(descend, budget=hf.Budget(depth=math.inf))
-
-    @hf.flow(budget=hf.Budget(depth=math.inf))
-    async def top():
-        return await hf.handoff(unlimited, size - 1)
-
-    assert value_of(hf.run_sync(top)) == "bottom"
+    assert value_of(hf.run_sync(unlimited, size)) == "bottom"
 
 
 @hf.flow(budget=hf.Budget(handoffs=1))
