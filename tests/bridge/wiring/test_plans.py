@@ -199,3 +199,12 @@ def test_a_crash_between_any_two_writes_breaks_no_host(station, command, writes)
     assert len(station.servers()) == (2 if command == "wire" else 0)
     station.unwire()
     assert [path.read_bytes() for path in paths] == originals and station.servers() == {}
+
+
+def test_a_bridge_file_that_has_only_a_port_gains_the_servers(station):
+    station.write(*sample("cursor"))
+    station.write("bridge/bridge.json", '{"port": 8123} // the usual one is taken')
+    station.wire()
+    assert "notes" in station.servers()
+    assert station.read(station.home.config)["port"] == 8123
+    assert "// the usual one is taken" in station.home.config.read_text()

@@ -72,9 +72,11 @@ class Plan:
         self._config = File(home.config, self._configured or _EMPTY)
         top = self._config.value
         self._list = "servers" if isinstance(top, dict) and "servers" in top else "mcpServers"
-        if not isinstance(top, dict) or not isinstance(top.get(self._list), dict):
+        if isinstance(top, dict) and self._list not in top:
+            self._config = self._config.edited({(): {self._list: {}}})
+        elif not isinstance(top, dict) or not isinstance(top[self._list], dict):
             config.load(home.config)  # to say what is wrong with it
-        self._servers: dict[str, Any] = dict(top[self._list])
+        self._servers: dict[str, Any] = dict(self._config.value[self._list])
 
     def apply(self) -> None:
         for write in self.writes:
