@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 import handoffs as hf
-from handoffs.evaluation import tasks
+from handoffs.ledger import paging
 from handoffs.testing import JumpClock, ScriptedModel
 from tests.evaluation.rig import Shop, scored
 from tests.support import records, until
@@ -102,7 +102,7 @@ async def test_work_beside_a_wait_counts_and_time_as_a_failed_run_does_not(ledge
 
 
 async def test_filters_choose_tasks_across_pages_of_runs(monkeypatch):
-    monkeypatch.setattr(tasks, "_RUNS_AT_ONCE", 2)
+    monkeypatch.setattr(paging, "_PAGE_RUNS", 2)
     shop, clock = Shop(), JumpClock(START)
 
     @hf.flow

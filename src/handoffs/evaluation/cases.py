@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
@@ -18,6 +17,7 @@ from handoffs.core.outcomes import NO_USAGE, Usage
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import encode
 from handoffs.core.secrets import Secrets
+from handoffs.ledger.files import replacing
 
 FORMAT = 1
 MAX_LINE_BYTES = 256 * 2**20
@@ -169,14 +169,7 @@ def writing_cases(path: str, replace: bool) -> Iterator[Callable[[Case], object]
     if os.path.lexists(target) and not (replace and target.is_file()):
         raise UsageError(f"{path} exists, and may hold edits. Name a new file, or add --force.")
     try:
-        handle, draft = tempfile.mkstemp(dir=target.parent, prefix=".cases-")
-        try:
-            with open(handle, "wb") as file:
-                yield lambda case: file.write(msgspec.json.format(encode(case), indent=0) + b"\n")
-                file.flush()
-                os.fsync(handle)
-            os.replace(draft, target)
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        with replacing(target) as file:
+            yield lambda case: file.write(msgspec.json.format(encode(case), indent=0) + b"\n")
     except OSError as error:
         raise UsageError(f"{path} cannot be written ({error.strerror}). Name another.") from None

@@ -12,11 +12,11 @@ import msgspec
 from handoffs.core.outcomes import NO_USAGE, Usage
 from handoffs.ledger.history import History, StepLog, next_attempt
 from handoffs.ledger.ledger import Ledger
+from handoffs.ledger.paging import each_run
 from handoffs.ledger.records import Asked, Ended, Record, Reopened
 
 Span: TypeAlias = tuple[float, float]
 
-_RUNS_AT_ONCE = 200
 _WAITS = ("question", "sleep")
 
 
@@ -134,12 +134,9 @@ def tasks_in(history: Timeline) -> Iterator[Task]:
 
 async def recorded_tasks(ledger: Ledger, selection: Selection) -> AsyncIterator[Task]:
     """The newest run's first."""
-    before, flow = "", selection.flow or ""
-    while rows := await ledger.store.runs(limit=_RUNS_AT_ONCE, flow=flow, before=before):
-        before = rows[-1].id
-        for row in rows:
-            is_over = row.owner is None and row.updated < selection.since
-            if row.status != "pruned" and row.created < selection.until and not is_over:
-                await (history := Timeline(row.id)).catch_up(ledger)
-                for task in filter(selection.takes, tasks_in(history)):
-                    yield task
+    async for row in each_run(ledger.store, flow=selection.flow or ""):
+        is_over = row.owner is None and row.updated < selection.since
+        if row.status != "pruned" and row.created < selection.until and not is_over:
+            await (history := Timeline(row.id)).catch_up(ledger)
+            for task in filter(selection.takes, tasks_in(history)):
+                yield task

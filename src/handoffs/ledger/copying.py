@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from handoffs.core.errors import LedgerError, UsageError
+from handoffs.ledger.files import sync_folder
 from handoffs.ledger.sqlite import SqliteStore
 from handoffs.ledger.store import TABLES, Part, Store, refusal
 
@@ -66,7 +67,7 @@ async def back_up(source: Store, path: Path) -> dict[str, int]:
             finally:
                 await target.close()
             os.link(draft, path)  # unlike a rename, it fails if the name has been taken meanwhile
-        _sync_folder(path.parent)
+        sync_folder(path.parent)
     except FileExistsError:
         raise UsageError(
             f"{path} is taken, by a file or by its -wal. Nothing was changed. Choose another name."
@@ -75,15 +76,6 @@ async def back_up(source: Store, path: Path) -> dict[str, int]:
         problem = f"The backup {path} cannot be written ({error.strerror})."
         raise LedgerError(f"{problem} Choose another folder.") from error
     return rows
-
-
-def _sync_folder(folder: Path) -> None:
-    if os.name == "posix":
-        handle = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(handle)
-        finally:
-            os.close(handle)
 
 
 async def move(source: Store, target: Store) -> dict[str, int] | None:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
 import re
 from collections import Counter
-from collections.abc import AsyncIterator, Collection
 
 import msgspec
 
 from handoffs.core.payloads import decode, encode
 from handoffs.ledger.ledger import Ledger
+from handoffs.ledger.paging import each_run
 from handoffs.ledger.records import Asked, Moved, Opened, Record, decode_record, payloads
 from handoffs.ledger.store import Cell, Put, RunRow, Write
 from handoffs.ledger.tombstones import PRUNED, burial
@@ -21,7 +20,6 @@ from handoffs.runtime.effects.book import Delivery
 from handoffs.runtime.replay import REOPENABLE
 
 _ENDED = ("completed", "partial", "rejected", "canceled", "failed", "stale")
-_PAGE_RUNS = 500
 # Other writers wait while a batch commits. A blob counts as many rows, since it may be large.
 _BATCH_ROWS = 1000
 _BLOB_ROWS = 100
@@ -45,14 +43,14 @@ class Pruning:
         self.spared: Counter[str] = Counter()  # by why: unsettled, needed, changed or damaged
 
     async def go(self) -> None:
-        async for row in self._rows({*UNSETTLED, *REOPENABLE}):
+        async for row in each_run(self._store, {*UNSETTLED, *REOPENABLE}):
             if row.status in UNSETTLED or not self._is_old(row):
                 await self._note_needs(row.id)
                 if self._is_old(row):
                     self.spared["unsettled"] += 1
         batch: list[tuple[RunRow, Write]] = []
         weight = 0
-        async for row in self._rows(_ENDED):
+        async for row in each_run(self._store, _ENDED):
             if not self._is_old(row):
                 continue
             try:
@@ -69,14 +67,6 @@ class Pruning:
 
     def _is_old(self, row: RunRow) -> bool:
         return row.updated < self._cutoff
-
-    async def _rows(self, statuses: Collection[str]) -> AsyncIterator[RunRow]:
-        before = ""
-        while page := await self._store.runs(statuses, _PAGE_RUNS, before=before):
-            for row in page:
-                yield row
-            before = page[-1].id
-            await asyncio.sleep(0)  # lets Ctrl-C in, as a quick store never suspends
 
     async def _records(self, run: str) -> list[Record]:
         try:

@@ -8,7 +8,6 @@ import dataclasses
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +15,7 @@ from typing import Any, TypeVar
 from handoffs.bridge.wiring import json_edits, toml_edits
 from handoffs.bridge.wiring.edits import Edits, merged
 from handoffs.core.errors import UsageError
+from handoffs.ledger.files import replacing
 from handoffs.mcp.jsonc import Document, decoded, read_bytes
 
 _T = TypeVar("_T")
@@ -87,24 +87,14 @@ class Write:
 
     def make(self) -> None:
         target = self.path.resolve()  # a link stays a link
-        handle, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
-        try:
-            with open(handle, "wb") as file:
-                file.write(self.after)
-                file.flush()
-                os.fsync(handle)
+
+        def finish(draft: str) -> None:
             if not self.is_private:
                 _copy_access(target, draft)
             self.check()
-            os.replace(draft, target)
-        finally:
-            Path(draft).unlink(missing_ok=True)
-        if os.name == "posix":  # so that a power cut keeps the writes in their order
-            folder = os.open(target.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+
+        with replacing(target, finish) as file:
+            file.write(self.after)
 
 
 def _copy_access(source: Path, target: str) -> None:
