@@ -6,9 +6,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from handoffs.core.budgets import Budget
-from handoffs.core.effects import Effect, NotApplied
+from handoffs.core.effects import NotApplied
 from handoffs.core.errors import HandoffsError, LedgerError, UsageError
-from handoffs.core.facts import Evidence, Fact
+from handoffs.core.facts import Evidence
 from handoffs.core.inbox import InboxItem
 from handoffs.core.outcomes import (
     Canceled,
@@ -80,9 +80,7 @@ __all__ = [
     "Calculation",
     "Canceled",
     "Completed",
-    "Effect",
     "Evidence",
-    "Fact",
     "Failed",
     "Gate",
     "HandoffsError",

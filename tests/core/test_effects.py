@@ -6,7 +6,15 @@ from typing import get_args
 import pytest
 
 import handoffs as hf
-from handoffs.core.effects import APPLIED, IN_DOUBT, TRANSITIONS, UNWRITTEN, EffectState, Event
+from handoffs.core.effects import (
+    APPLIED,
+    IN_DOUBT,
+    TRANSITIONS,
+    UNWRITTEN,
+    Effect,
+    EffectState,
+    Event,
+)
 
 PAGE = Path(__file__).parents[2] / "docs" / "effects.md"
 EDGES = [(old, event, new) for old, row in TRANSITIONS.items() for event, new in row.items()]
@@ -14,7 +22,7 @@ EDGES = [(old, event, new) for old, row in TRANSITIONS.items() for event, new in
 
 def effect(state, **fields):
     common = dict.fromkeys(["id", "name", "action", "run", "step", "call"], "x")
-    return hf.Effect(state=state, at=datetime.now(UTC), **common, **fields)
+    return Effect(state=state, at=datetime.now(UTC), **common, **fields)
 
 
 def test_the_diagram_in_the_docs_is_the_table():

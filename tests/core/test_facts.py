@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from handoffs import Evidence, Fact
+from handoffs.core.facts import Evidence, Fact
 
 
 def at(seconds):
