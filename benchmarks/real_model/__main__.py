@@ -2,7 +2,6 @@
 
     python -m benchmarks.real_model --base-url http://127.0.0.1:8080/v1 --model NAME
 
-Any OpenAI-compatible endpoint will do; its key, if it needs one, is read from OPENAI_API_KEY.
 The exit code is 1 if a wrong answer completed, a right one did not, or none was right.
 """
 
@@ -15,9 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic_ai.models.openai import OpenAIChatModel
-from pydantic_ai.providers.openai import OpenAIProvider
 
 import handoffs as hf
+from benchmarks.real_model.endpoint import chat_model, parser_for, stop_if_unusable
 from benchmarks.real_model.task import INSTRUCTIONS, QUESTION, Case, Verdict, cases, counts
 
 
@@ -91,7 +90,7 @@ def summarize(trials: list[Trial]) -> int:
 
 
 async def main(given: argparse.Namespace) -> int:
-    model = OpenAIChatModel(given.model, provider=OpenAIProvider(base_url=given.base_url))
+    model = chat_model(given)
     trials = []
     with tempfile.TemporaryDirectory() as folder:
         for case in cases(given.trials, given.seed):
@@ -107,19 +106,12 @@ async def main(given: argparse.Namespace) -> int:
                 f"{time.monotonic() - began:.0f} s",
                 flush=True,
             )
-            if outcome.reason.code in ("unavailable", "wrong_use"):
-                sys.exit(f"{outcome.reason}")
+            stop_if_unusable(outcome)
     return summarize(trials)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.real_model",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--base-url", required=True)
-    parser.add_argument("--model", required=True)
+    parser = parser_for("benchmarks.real_model", __doc__)
     parser.add_argument("--trials", type=int, default=21)
     parser.add_argument("--seed", type=int, default=0, help="chooses the numbers")
     parser.add_argument("--repairs", type=int, default=0, help="after a failed check")

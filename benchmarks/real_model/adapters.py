@@ -2,8 +2,7 @@
 
     python -m benchmarks.real_model.adapters --base-url http://127.0.0.1:8080/v1 --model NAME
 
-Each agent must make one write, which waits for approval. Any OpenAI-compatible endpoint will do;
-its key, if it needs one, is read from OPENAI_API_KEY. The exit code is 1 unless each agent
+Each agent must make one write, which waits for approval. The exit code is 1 unless each agent
 made exactly one write, after its approval. A small model may go on asking for that write until it
 is out of turns, which is printed and is no fault of the guard's.
 """
@@ -17,6 +16,7 @@ import time
 from pathlib import Path
 
 import handoffs as hf
+from benchmarks.real_model.endpoint import parser_for
 
 TASK = "Restart the service named checkout."
 MAX_TOKENS = 120
@@ -97,12 +97,6 @@ async def main(given: argparse.Namespace) -> int:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.real_model.adapters",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--base-url", required=True)
-    parser.add_argument("--model", required=True)
+    parser = parser_for("benchmarks.real_model.adapters", __doc__)
     parser.add_argument("--only", choices=["pydantic_ai", "langchain", "openai_agents"])
     sys.exit(asyncio.run(main(parser.parse_args())))

@@ -2,7 +2,6 @@
 
     python -m benchmarks.real_model.supervisor --base-url http://127.0.0.1:8080/v1 --model NAME
 
-Any OpenAI-compatible endpoint will do; its key, if it needs one, is read from OPENAI_API_KEY.
 The exit code is 1 if a team completed with a wrong state, or none completed.
 """
 
@@ -15,10 +14,9 @@ from collections import Counter
 from pathlib import Path
 
 from pydantic import BaseModel
-from pydantic_ai.models.openai import OpenAIChatModel
-from pydantic_ai.providers.openai import OpenAIProvider
 
 import handoffs as hf
+from benchmarks.real_model.endpoint import chat_model, parser_for, stop_if_unusable
 from benchmarks.real_model.task import Case, Counts, Trend, Verdict, cases, counts, rate_trend
 from handoffs.ledger.history import History
 
@@ -62,8 +60,7 @@ async def run_trial(case: Case, goal: str, planner: hf.Agent, given, ledger: Pat
 
     began = time.monotonic()
     outcome = await hf.run(team, ledger=ledger, deps=case)
-    if outcome.reason.code in ("unavailable", "wrong_use"):
-        sys.exit(f"{outcome.reason}")
+    stop_if_unusable(outcome)
     ending = f"{outcome.status} ({outcome.reason.code})"
     if isinstance(outcome, hf.Completed):
         ending = "completed right" if outcome.value.trend == case.truth else "completed wrong"
@@ -86,7 +83,7 @@ async def plans_of(run: str, ledger: Path) -> list[str]:
 
 
 async def main(given: argparse.Namespace) -> int:
-    model = OpenAIChatModel(given.model, provider=OpenAIProvider(base_url=given.base_url))
+    model = chat_model(given)
     endings: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as folder:
         for place, case in enumerate(cases(given.trials, given.seed)):
@@ -101,13 +98,7 @@ async def main(given: argparse.Namespace) -> int:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.real_model.supervisor",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--base-url", required=True)
-    parser.add_argument("--model", required=True)
+    parser = parser_for("benchmarks.real_model.supervisor", __doc__)
     parser.add_argument("--trials", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0, help="chooses the numbers")
     parser.add_argument("--max-rounds", type=int, default=4)
