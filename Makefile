@@ -1,105 +1,132 @@
-# Each target sets up what it needs. To choose the interpreter: make test PYTHON=python3.12
+# Each target sets up what it needs, and passes ARGS on: make test ARGS="tests/core -k facts"
+# To choose the interpreter: make test PYTHON=python3.12
 NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 PYTHON ?= $(shell python3 $(NEW_ENOUGH) && echo python3 || echo python3.11)
 VENV ?= .venv
 BENCH_VENV ?= .venv-bench
 BRIDGE_VENV = .venv-bridge
+MATRIX_VENV = .venv-matrix
 BIN = $(VENV)/bin
+PINS = pyproject.toml constraints.txt
 
-.PHONY: bench-sizing
-.PHONY: demo test simulate lint bench adapters crashes real-model
+# $(call run,MODULE), in the environment of the target's first prerequisite.
+run = $(<D)/bin/python -m $(1) $(ARGS)
 
+.PHONY: demo test lint format-sample \
+	simulate crashes bridge-faults cluster-faults matrix soak fuzz limits real-model \
+	bench bench-sizing bench-bridge bench-cluster bench-console bench-eval adapters growth
+
+## Every day
+
+# Checks claims about a log, and survives kill -9 after a write. It needs no key.
 demo: $(VENV)/.has-core
 	@$(BIN)/python examples/demo.py
 
+# The tests, the examples in the docs among them.
 test: $(VENV)/.has-dev
-	$(BIN)/python -m pytest -n 2 -rsfE $(ARGS)
+	$(call run,pytest -n 2 -rsfE)
 
-simulate: $(VENV)/.has-dev
-	$(BIN)/python -m tests.simulation $(ARGS)
-
+# Style, types, and the direction of imports.
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
 
-bench: $(BENCH_VENV)/.has-peers
-	$(BENCH_VENV)/bin/python -m benchmarks.timing $(ARGS)
+# Makes the sample ledger in tests/formats again.
+format-sample: $(VENV)/.has-dev
+	PYTHONPATH=$(CURDIR):$(CURDIR)/tests/formats/long_ago $(call run,tests.formats.make)
 
-.PHONY: bench-bridge soak
-bench-sizing: $(BENCH_VENV)/.has-peers
-	$(BENCH_VENV)/bin/python -m benchmarks.timing.sizing $(ARGS)
+## Faults
 
-bench-bridge: $(BRIDGE_VENV)/.has-load $(BRIDGE_VENV)/.has-peers
-	$(BRIDGE_VENV)/bin/python -m benchmarks.bridge $(ARGS)
+# Seeded faults against the runtime, on a virtual clock.
+simulate: $(VENV)/.has-dev
+	$(call run,tests.simulation)
 
-soak: $(BRIDGE_VENV)/.has-load
-	$(BRIDGE_VENV)/bin/python -m benchmarks.bridge.soak $(ARGS)
+# Kills real processes, and counts the writes at their destination.
+crashes: $(VENV)/.has-core
+	$(call run,benchmarks.crashes)
 
-.PHONY: bridge-faults
+# Seeded faults against a real bridge.
 bridge-faults: $(VENV)/.has-dev
-	$(BIN)/python -m benchmarks.bridge.faults $(ARGS)
+	$(call run,benchmarks.bridge.faults)
 
-.PHONY: growth limits fuzz
-growth: $(VENV)/.has-dev
-	$(BIN)/python -m benchmarks.growth $(ARGS)
+# Three runners at work, while they, PostgreSQL and Temporal fail in turn.
+cluster-faults: $(VENV)/.has-dev
+	$(call run,benchmarks.cluster.faults)
 
-limits: $(VENV)/.has-dev
-	$(BIN)/python -m benchmarks.limits $(ARGS)
+# The same faults, put to handoffs and its peers.
+matrix: $(MATRIX_VENV)/.has-peers
+	$(call run,benchmarks.matrix)
 
+# Clients come and go, and the bridge must neither grow nor answer wrongly.
+soak: $(BRIDGE_VENV)/.has-load
+	$(call run,benchmarks.bridge.soak)
+
+# Searches for inputs that break a parser.
 fuzz: $(VENV)/.has-atheris
-	$(BIN)/python -m tests.fuzz $(ARGS)
+	$(call run,tests.fuzz)
+
+# Tries each stated limit, just under it and well over it.
+limits: $(VENV)/.has-dev
+	$(call run,benchmarks.limits)
+
+# Counts a model's wrong answers that complete: ARGS='--base-url URL --model NAME'
+real-model: $(VENV)/.has-dev
+	$(call run,benchmarks.real_model)
+
+## Speed
+
+# Durable handoffs and effects, beside LangGraph and DBOS.
+bench: $(BENCH_VENV)/.has-peers
+	$(call run,benchmarks.timing)
+
+# More and more writers on one PostgreSQL ledger.
+bench-sizing: $(BENCH_VENV)/.has-peers
+	$(call run,benchmarks.timing.sizing)
+
+# Tool calls through the bridge and its peers.
+bench-bridge: $(BRIDGE_VENV)/.has-load $(BRIDGE_VENV)/.has-peers
+	$(call run,benchmarks.bridge)
+
+# Handoffs through Temporal, beside plain activities.
+bench-cluster: $(VENV)/.has-dev
+	$(call run,benchmarks.cluster.timing)
+
+# The console, on a large ledger and a large run.
+bench-console: $(VENV)/.has-dev
+	$(call run,benchmarks.console)
+
+# `handoffs eval`, as a ledger grows.
+bench-eval: $(VENV)/.has-dev
+	$(call run,benchmarks.scores)
+
+# Wrapped agents, beside bare ones.
+adapters: $(VENV)/.has-dev
+	$(call run,benchmarks.adapters)
+
+# Whether the cost of each item stays flat at ten times the size.
+growth: $(VENV)/.has-dev
+	$(call run,benchmarks.growth)
+
+## Environments. Each of these files says that its environment has what the name says.
+
+$(VENV)/.has-core: $(PINS)
+	$(call install,-e .,handoffs)
+
+$(VENV)/.has-dev: $(PINS)
+	$(call install,-e '.[dev]',handoffs xdist playwright ruff mypy importlinter pydantic_ai langchain_openai agents)
 
 $(VENV)/.has-atheris: $(VENV)/.has-core
 	$(call install,atheris,atheris)
 
-.PHONY: bench-eval
-bench-eval: $(VENV)/.has-dev
-	$(BIN)/python -m benchmarks.scores
-
-.PHONY: bench-console
-bench-console: $(VENV)/.has-dev
-	$(BIN)/python -m benchmarks.console $(ARGS)
-
-.PHONY: cluster-faults bench-cluster
-cluster-faults: $(VENV)/.has-dev
-	$(BIN)/python -m benchmarks.cluster.faults $(ARGS)
-
-bench-cluster: $(VENV)/.has-dev
-	$(BIN)/python -m benchmarks.cluster.timing $(ARGS)
-
-.PHONY: format-sample
-format-sample: $(VENV)/.has-dev
-	PYTHONPATH=$(CURDIR):$(CURDIR)/tests/formats/long_ago $(BIN)/python -m tests.formats.make
-
-.PHONY: matrix
-matrix: .venv-matrix/.has-peers
-	.venv-matrix/bin/python -m benchmarks.matrix $(ARGS)
-
-.venv-matrix/.has-peers: pyproject.toml constraints.txt benchmarks/*/requirements.txt
-	$(call install,-e . -r benchmarks/matrix/requirements.txt,handoffs dbos_openai_agents)
-
-adapters: $(VENV)/.has-dev
-	$(BIN)/python -m benchmarks.adapters $(ARGS)
-
-# make real-model ARGS='--base-url http://127.0.0.1:8080/v1 --model NAME'
-real-model: $(VENV)/.has-dev
-	$(BIN)/python -m benchmarks.real_model $(ARGS)
-
-crashes: $(VENV)/.has-core
-	$(BIN)/python -m benchmarks.crashes $(ARGS)
-
-$(VENV)/.has-core: pyproject.toml constraints.txt
-	$(call install,-e .,handoffs)
-
-$(VENV)/.has-dev: pyproject.toml constraints.txt
-	$(call install,-e '.[dev]',handoffs xdist playwright ruff mypy importlinter pydantic_ai langchain_openai agents)
-
-$(BENCH_VENV)/.has-peers: pyproject.toml constraints.txt benchmarks/timing/requirements.txt
+$(BENCH_VENV)/.has-peers: $(PINS) benchmarks/timing/requirements.txt
 	$(call install,-e '.[postgres]' -r benchmarks/timing/requirements.txt,handoffs langgraph dbos asyncpg psycopg_pool)
 
-$(BRIDGE_VENV)/.has-load: pyproject.toml constraints.txt benchmarks/bridge/requirements.txt
+$(MATRIX_VENV)/.has-peers: $(PINS) benchmarks/*/requirements.txt
+	$(call install,-e . -r benchmarks/matrix/requirements.txt,handoffs dbos_openai_agents)
+
+$(BRIDGE_VENV)/.has-load: $(PINS) benchmarks/bridge/requirements.txt
 	$(call install,-e . -r benchmarks/bridge/requirements.txt,handoffs httptools pytest)
 
 $(BRIDGE_VENV)/.has-peers: tests/servers/install.sh
