@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import math
 import time
 from datetime import datetime
@@ -10,8 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import App, Group, Parameter
 
-from handoffs.cli.keeping import age_s
-from handoffs.cli.options import COMMON, Common
+from handoffs.cli.options import COMMON, Common, age_s
 from handoffs.cli.screen import Line, paragraph
 from handoffs.cli.session import COMPLETED, NOT_COMPLETED, Session
 from handoffs.cli.wording import plural
@@ -32,15 +32,45 @@ commands = App(
 )
 
 
+@Parameter(name="*")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Filters:
+    flow: Name = None
+    "Only tasks in runs of this flow."
+
+    model: Name = None
+    "Only tasks that called this model."
+
+    variant: Name = None
+    "Only this side of a split: baseline or candidate."
+
+    since: When = None
+    "Only tasks begun since then: an age such as 7d, or a date or time such as 2026-05-01."
+
+    until: When = None
+    "Only tasks begun before then."
+
+    def selection(self, worker: str | None) -> Selection:
+        from handoffs.evaluation.tasks import Selection
+
+        return Selection(
+            worker=worker,
+            flow=self.flow,
+            model=self.model,
+            variant=self.variant,
+            since=-math.inf if self.since is None else _moment("--since", self.since),
+            until=math.inf if self.until is None else _moment("--until", self.until),
+        )
+
+
+NO_FILTERS = Filters()
+
+
 @commands.default
 async def scores(
     *,
     worker: Name = None,
-    flow: Name = None,
-    model: Name = None,
-    variant: Name = None,
-    since: When = None,
-    until: When = None,
+    filters: Filters = NO_FILTERS,
     common: Common = COMMON,
 ) -> None:
     """Show each worker's outcomes, failed checks, cost and working time.
@@ -49,22 +79,12 @@ async def scores(
     ----------
     worker
         Only this worker's tasks.
-    flow
-        Only tasks in runs of this flow.
-    model
-        Only tasks that called this model.
-    variant
-        Only this side of a split: baseline or candidate.
-    since
-        Only tasks begun since then: an age such as 7d, or a date or time such as 2026-05-01.
-    until
-        Only tasks begun before then.
     """
     from handoffs.cli.scores import score_lines
     from handoffs.evaluation.scores import scores
 
     session = common.session()
-    selection = _selection(worker, flow, model, variant, since, until)
+    selection = filters.selection(worker)
     async with session.open() as runtime:
         view = await scores(runtime.host.ledger, selection)
     session.report(view, lambda: score_lines(view))
@@ -79,11 +99,7 @@ async def export(
     status: list[Literal["completed", "partial", "stale", "rejected", "failed", "unknown"]]
     | None = None,
     limit: int | None = None,
-    flow: Name = None,
-    model: Name = None,
-    variant: Name = None,
-    since: When = None,
-    until: When = None,
+    filters: Filters = NO_FILTERS,
     force: bool = False,
     common: Common = COMMON,
 ) -> None:
@@ -99,23 +115,13 @@ async def export(
         Only tasks with this outcome. It can be given several times.
     limit
         At most this many, from the newest runs.
-    flow
-        Only tasks in runs of this flow.
-    model
-        Only tasks that called this model.
-    variant
-        Only this side of a split: baseline or candidate.
-    since
-        Only tasks begun since then: an age such as 7d, or a date or time such as 2026-05-01.
-    until
-        Only tasks begun before then.
     force
         Replace the file if it exists.
     """
     from handoffs.evaluation.exporting import export
 
     session = common.session()
-    selection = _selection(worker, flow, model, variant, since, until)
+    selection = filters.selection(worker)
     limit = None if limit is None else count(limit, "--limit", least=1)
     async with session.open() as runtime:
         done = await export(
@@ -204,22 +210,6 @@ def compare(
         left = f"{len(view['not_run']):,} of {plural(len(found), 'case')}"
         session.err.show([paragraph(f"The limit left out {left}. Raise --{purse.ran_out}.")])
     return NOT_COMPLETED if view["not_run"] else COMPLETED
-
-
-def _selection(
-    worker: str | None, flow: str | None, model: str | None, variant: str | None, *times: str | None
-) -> Selection:
-    from handoffs.evaluation.tasks import Selection
-
-    since, until = times
-    return Selection(
-        worker=worker,
-        flow=flow,
-        model=model,
-        variant=variant,
-        since=-math.inf if since is None else _moment("--since", since),
-        until=math.inf if until is None else _moment("--until", until),
-    )
 
 
 def _moment(option: str, text: str) -> float:

@@ -3,34 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from handoffs.cli.options import COMMON, Common
+from handoffs.cli.options import COMMON, Common, age_s
 from handoffs.cli.screen import Line
 from handoffs.cli.wording import plural, when
 from handoffs.core.errors import UsageError
 from handoffs.ledger.location import open_store
 from handoffs.ledger.views.parts import moment
 
-_AGE = re.compile(r"([0-9]{1,9})([smhd])")
-_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPARED = {
     "unsettled": "not settled; see `handoffs inbox` and `handoffs runs`",
     "needed": "a run that can still go on has a result or an artifact from them",
     "changed": "changed by another process meanwhile",
     "damaged": "their records cannot be read",
 }
-
-
-def age_s(text: str) -> int | None:
-    """The seconds in an age such as 90d, if it is one."""
-    age = _AGE.fullmatch(text)
-    return int(age[1]) * _UNITS_S[age[2]] if age else None
 
 
 async def prune(

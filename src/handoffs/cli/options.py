@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from handoffs.cli.session import Session
+
+_AGE = re.compile(r"([0-9]{1,9})([smhd])")
+_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 @Parameter(name="*")
@@ -47,3 +51,9 @@ class Placing(Common):
 
 
 COMMON, DECIDING, PLACING = Common(), Deciding(), Placing()
+
+
+def age_s(text: str) -> int | None:
+    """The seconds in an age such as 90d, if it is one."""
+    age = _AGE.fullmatch(text)
+    return int(age[1]) * _UNITS_S[age[2]] if age else None
