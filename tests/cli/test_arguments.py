@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, SecretStr
 
 import handoffs as hf
 from handoffs.cli.arguments import parse
-from handoffs.cli.screen import Screen
+from handoffs.cli.drawing.screen import Screen
 
 
 class Order(BaseModel):

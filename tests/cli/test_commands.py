@@ -97,8 +97,9 @@ def test_listing_runs_loads_no_heavy_library():
 def test_a_command_imports_no_other_commands_module():
     script = "import sys, handoffs.cli\ntry: handoffs.cli.main()\nfinally: print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", script, "runs"], capture_output=True, text=True)
-    loaded = {name.removeprefix("handoffs.cli.") for name in done.stdout.split()}
-    assert loaded & {"commands", "bridge", "deciding", "evaluating", "keeping"} == {"commands"}
+    loaded = {name.removeprefix("handoffs.cli.commands.") for name in done.stdout.split()}
+    assert "looking" in loaded
+    assert not loaded & {"running", "bridge", "deciding", "evaluating", "keeping"}
 
 
 async def test_runs_are_filtered_by_flow_text_and_having_no_process(cli):

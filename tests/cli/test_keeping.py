@@ -1,7 +1,7 @@
 import pytest
 
 import handoffs as hf
-from handoffs.cli import keeping
+from handoffs.cli.commands import keeping
 from handoffs.ledger import sqlite
 
 FLOW = """

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 import handoffs as hf
-from handoffs.cli.screen import safe
+from handoffs.cli.drawing.screen import safe
 
 HOSTILE = "[red]x[/red] :smile: \x1b]0;title\x07 \x9b2J \u202egnp.exe \r"
 

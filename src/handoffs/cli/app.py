@@ -14,17 +14,17 @@ from typing import Any, NoReturn
 
 from cyclopts import App, CycloptsError, Group, Parameter, UnknownOptionError
 
-from handoffs.cli.options import COMMON, Common
+from handoffs.cli.commands.options import COMMON, Common
 from handoffs.cli.session import WRONG_USE, Session
 from handoffs.cli.tracing import trace_as_configured
 from handoffs.core.errors import HandoffsError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# Each command, with its module in this package. A module is imported only when it is needed.
+# Each command, with its module in `commands`. A module is imported only when it is needed.
 _GROUPS = {
-    "Run": dict.fromkeys(["run", "resume", "cancel", "runner"], "commands"),
-    "Look": dict.fromkeys(["runs", "show", "why", "gates"], "commands") | {"ui": "ui"},
-    "Decide": {"inbox": "commands"}
+    "Run": dict.fromkeys(["run", "resume", "cancel", "runner"], "running"),
+    "Look": dict.fromkeys(["runs", "show", "why", "gates"], "looking") | {"ui": "ui"},
+    "Decide": {"inbox": "looking"}
     | dict.fromkeys(["answer", "extend", "approve", "deny", "resolve"], "deciding"),
     "Keep": dict.fromkeys(["prune", "backup", "copy"], "keeping"),
 }
@@ -38,7 +38,7 @@ def _version() -> str:
 
 
 def _load(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(f"handoffs.cli.{module}"), name)
+    return getattr(importlib.import_module(f"handoffs.cli.commands.{module}"), name)
 
 
 def _app(words: list[str]) -> App:

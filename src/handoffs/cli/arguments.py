@@ -15,9 +15,9 @@ from typing import Annotated, Any
 from cyclopts import App, CycloptsError, Parameter, default_name_transform
 from pydantic import PydanticUserError, TypeAdapter
 
+from handoffs.cli.drawing.screen import Line, Screen
+from handoffs.cli.drawing.wording import block, table
 from handoffs.cli.loading import Flow
-from handoffs.cli.screen import Line, Screen
-from handoffs.cli.wording import block, table
 from handoffs.core.errors import UsageError
 from handoffs.core.payloads import encode, explain
 from handoffs.runtime.typed import expected, meanings

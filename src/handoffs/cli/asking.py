@@ -8,8 +8,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from handoffs.cli.items import KINDS, item_lines
-from handoffs.cli.screen import Line
+from handoffs.cli.drawing.items import KINDS, item_lines
+from handoffs.cli.drawing.screen import Line
 from handoffs.cli.session import Session
 from handoffs.core.errors import UsageError
 from handoffs.ledger.views import View

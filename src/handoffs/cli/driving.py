@@ -8,14 +8,14 @@ from typing import Any
 
 from handoffs.bridge.home import HOST_CONTINUES, RUN
 from handoffs.cli import asking, folders
+from handoffs.cli.drawing.items import command_lines, waiting_lines
+from handoffs.cli.drawing.progress import Progress
+from handoffs.cli.drawing.reports import outcome_lines
+from handoffs.cli.drawing.screen import Line
+from handoffs.cli.drawing.wording import in_full
 from handoffs.cli.interrupts import until_interrupted
-from handoffs.cli.items import command_lines, waiting_lines
 from handoffs.cli.loading import Flow, FlowFile, flow_of, split
-from handoffs.cli.progress import Progress
-from handoffs.cli.reports import outcome_lines
-from handoffs.cli.screen import Line
 from handoffs.cli.session import COMPLETED, NOT_COMPLETED, WAITING, Session
-from handoffs.cli.wording import in_full
 from handoffs.core.errors import LedgerError, UsageError
 from handoffs.ledger.records import Start
 from handoffs.ledger.store import RunRow

@@ -9,9 +9,9 @@ from typing import Any
 
 from handoffs.bridge.home import RUN
 from handoffs.cli import folders
+from handoffs.cli.drawing.reports import outcome_lines
 from handoffs.cli.interrupts import until_interrupted
 from handoffs.cli.loading import Flow, FlowFile, flow_of, split
-from handoffs.cli.reports import outcome_lines
 from handoffs.cli.session import COMPLETED, NOT_COMPLETED, Session
 from handoffs.core.errors import HandoffsError, LedgerError, UsageError
 from handoffs.ledger.location import shown

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from handoffs.bridge.home import HOST_CONTINUES, RUN, Home
+from handoffs.cli.drawing.screen import Line, Screen, standard_screens
 from handoffs.cli.ids import origin
-from handoffs.cli.screen import Line, Screen, standard_screens
 from handoffs.core.errors import UsageError
 from handoffs.core.inbox import InboxItem
 from handoffs.ledger.location import locate, shown

@@ -8,7 +8,7 @@ from handoffs.bridge import config
 from handoffs.bridge.home import Home
 from handoffs.bridge.wiring.files import File
 from handoffs.bridge.wiring.hosts import HOSTS
-from handoffs.cli import wiring
+from handoffs.cli.commands import wiring
 
 
 class Workstation:

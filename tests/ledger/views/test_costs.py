@@ -13,7 +13,7 @@ from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.usage import RequestUsage
 
 import handoffs as hf
-from handoffs.cli.costs import cost_lines
+from handoffs.cli.drawing.costs import cost_lines
 from handoffs.ledger.views import history_of
 from handoffs.ledger.views.costs import PARTS, costs_of
 from handoffs.runtime import calls

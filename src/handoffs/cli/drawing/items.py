@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from handoffs.bridge.home import RUN
-from handoffs.cli.evidence import evidence_lines
-from handoffs.cli.screen import Line
+from handoffs.cli.drawing.evidence import evidence_lines
+from handoffs.cli.drawing.screen import Line
+from handoffs.cli.drawing.wording import ago, block, in_full, labelled, labelled_block
 from handoffs.cli.session import Session
-from handoffs.cli.wording import ago, block, in_full, labelled, labelled_block
 from handoffs.core.errors import UsageError
 from handoffs.core.inbox import InboxItem, ItemKind
 from handoffs.ledger.views import View

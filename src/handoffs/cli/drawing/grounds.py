@@ -6,11 +6,21 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from handoffs.cli.changes import change_lines
-from handoffs.cli.graphs import label_spans
-from handoffs.cli.reports import decision_lines, effect_lines, ending_lines
-from handoffs.cli.screen import Line, Span, paragraph
-from handoffs.cli.wording import brief, call, duration, heading, labelled, mark, plural, when, word
+from handoffs.cli.drawing.changes import change_lines
+from handoffs.cli.drawing.graphs import label_spans
+from handoffs.cli.drawing.reports import decision_lines, effect_lines, ending_lines
+from handoffs.cli.drawing.screen import Line, Span, paragraph
+from handoffs.cli.drawing.wording import (
+    brief,
+    call,
+    duration,
+    heading,
+    labelled,
+    mark,
+    plural,
+    when,
+    word,
+)
 from handoffs.ledger.views import View
 
 _LISTED = 10

@@ -5,11 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from handoffs.bridge.home import HOST_CONTINUES, RUN
-from handoffs.cli.items import waiting_lines
-from handoffs.cli.screen import Line, paragraph
+from handoffs.cli.drawing.items import waiting_lines
+from handoffs.cli.drawing.screen import Line, paragraph
+from handoffs.cli.drawing.trees import tree_lines
+from handoffs.cli.drawing.wording import (
+    ago,
+    brief,
+    heading,
+    labelled,
+    mark,
+    plural,
+    table,
+    when,
+    word,
+)
 from handoffs.cli.session import Session
-from handoffs.cli.trees import tree_lines
-from handoffs.cli.wording import ago, brief, heading, labelled, mark, plural, table, when, word
 from handoffs.core.effects import APPLIED
 from handoffs.ledger.views import View
 

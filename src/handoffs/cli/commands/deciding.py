@@ -9,9 +9,9 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from handoffs.bridge.home import RUN
+from handoffs.cli.commands.options import DECIDING, Deciding
+from handoffs.cli.drawing.screen import Line
 from handoffs.cli.ids import refuse_a_run
-from handoffs.cli.options import DECIDING, Deciding
-from handoffs.cli.screen import Line
 from handoffs.cli.session import COMPLETED
 from handoffs.core.effects import Effect
 from handoffs.core.errors import UsageError

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from handoffs.cli.screen import Line
-from handoffs.cli.wording import age, ago, heading, table, when
+from handoffs.cli.drawing.screen import Line
+from handoffs.cli.drawing.wording import age, ago, heading, table, when
 from handoffs.ledger.views import View
 
 _COUNTS = ("admitted", "refused", "proceeded")

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import App, Group, Parameter
 
-from handoffs.cli.options import COMMON, Common, age_s
-from handoffs.cli.screen import Line, paragraph
+from handoffs.cli.commands.options import COMMON, Common, age_s
+from handoffs.cli.drawing.screen import Line, paragraph
+from handoffs.cli.drawing.wording import plural
 from handoffs.cli.session import COMPLETED, NOT_COMPLETED, Session
-from handoffs.cli.wording import plural
 from handoffs.core.errors import UsageError
 from handoffs.runtime.clock import count
 
@@ -80,7 +80,7 @@ async def scores(
     worker
         Only this worker's tasks.
     """
-    from handoffs.cli.scores import score_lines
+    from handoffs.cli.drawing.scores import score_lines
     from handoffs.evaluation.scores import scores
 
     session = common.session()
@@ -182,7 +182,7 @@ def compare(
         Print one JSON document on stdout.
     """
     from handoffs.cli import contenders
-    from handoffs.cli.scores import comparison_lines
+    from handoffs.cli.drawing.scores import comparison_lines
     from handoffs.evaluation.cases import read_cases
     from handoffs.evaluation.comparing import compare
     from handoffs.evaluation.trials import Purse, try_cases

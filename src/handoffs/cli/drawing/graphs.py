@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from handoffs.cli.screen import Line, Span, safe
-from handoffs.cli.wording import duration, mark, when, word
+from handoffs.cli.drawing.screen import Line, Span, safe
+from handoffs.cli.drawing.wording import duration, mark, when, word
 from handoffs.ledger.views import View
 
 _SHAPES = {

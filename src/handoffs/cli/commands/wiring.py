@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from handoffs.cli.screen import Line, paragraph
+from handoffs.cli.drawing.screen import Line, paragraph
 from handoffs.cli.session import COMPLETED, NOT_COMPLETED, Session
 from handoffs.core.errors import UsageError
 

@@ -7,8 +7,8 @@ import json
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from handoffs.cli.screen import Line, safe
-from handoffs.cli.wording import age, ago, brief, call, duration, labelled
+from handoffs.cli.drawing.screen import Line, safe
+from handoffs.cli.drawing.wording import age, ago, brief, call, duration, labelled
 from handoffs.ledger.views import View
 
 _CHARS = 4000  # more than an inbox item keeps of one reading

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 
-from handoffs.cli.screen import Line, Span, paragraph
-from handoffs.cli.wording import brief, duration, heading, labelled, plural, table, word
+from handoffs.cli.drawing.screen import Line, Span, paragraph
+from handoffs.cli.drawing.wording import brief, duration, heading, labelled, plural, table, word
 from handoffs.core.payloads import preview
 from handoffs.evaluation.statistics import SIGNIFICANT, sign_test
 from handoffs.ledger.views.parts import View

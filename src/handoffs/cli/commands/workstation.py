@@ -13,9 +13,9 @@ from cyclopts import Parameter
 
 from handoffs.bridge import control
 from handoffs.bridge.home import Home
-from handoffs.cli.screen import Line, Span, paragraph
+from handoffs.cli.drawing.screen import Line, Span, paragraph
+from handoffs.cli.drawing.wording import labelled, table
 from handoffs.cli.session import COMPLETED, NOT_COMPLETED, Session
-from handoffs.cli.wording import labelled, table
 from handoffs.core.errors import UsageError
 from handoffs.runtime.owners import Processes
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from handoffs.cli.screen import Line, Span, paragraph
-from handoffs.cli.wording import heading, plural, table
+from handoffs.cli.drawing.screen import Line, Span, paragraph
+from handoffs.cli.drawing.wording import heading, plural, table
 from handoffs.ledger.views.costs import PARTS, Cost, Costs, Split
 
 _LEAST_USD_SHOWN = 0.0001

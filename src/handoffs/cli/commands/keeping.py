@@ -9,9 +9,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from handoffs.cli.options import COMMON, Common, age_s
-from handoffs.cli.screen import Line
-from handoffs.cli.wording import plural, when
+from handoffs.cli.commands.options import COMMON, Common, age_s
+from handoffs.cli.drawing.screen import Line
+from handoffs.cli.drawing.wording import plural, when
 from handoffs.core.errors import UsageError
 from handoffs.ledger.location import open_store
 from handoffs.ledger.views.parts import moment

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from handoffs.cli.screen import Line
-from handoffs.cli.wording import heading, plural, when
+from handoffs.cli.drawing.screen import Line
+from handoffs.cli.drawing.wording import heading, plural, when
 from handoffs.ledger.views import View
 
 _STYLES = {"+": "green", "-": "red", "…": "dim"}

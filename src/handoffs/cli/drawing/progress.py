@@ -10,10 +10,10 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING
 
-from handoffs.cli.screen import Line
+from handoffs.cli.drawing.screen import Line
+from handoffs.cli.drawing.trees import step_spans, tree_lines
+from handoffs.cli.drawing.wording import duration, mark, plural
 from handoffs.cli.session import Session
-from handoffs.cli.trees import step_spans, tree_lines
-from handoffs.cli.wording import duration, mark, plural
 from handoffs.core.errors import LedgerError
 from handoffs.ledger.history import History
 from handoffs.ledger.records import ROOT, Ended, Opened, Record

@@ -10,8 +10,8 @@ from typing import Annotated
 
 from cyclopts import App, Group, Parameter
 
-from handoffs.cli import connecting, wiring, workstation
-from handoffs.cli.screen import Line, safe, standard_screens
+from handoffs.cli.commands import connecting, wiring, workstation
+from handoffs.cli.drawing.screen import Line, safe, standard_screens
 from handoffs.core.errors import UsageError
 
 LOG_BYTES = 5 * 2**20

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from handoffs.cli.screen import Line, Span
-from handoffs.cli.wording import age, brief, call, duration, mark, plural, when, word
+from handoffs.cli.drawing.screen import Line, Span
+from handoffs.cli.drawing.wording import age, brief, call, duration, mark, plural, when, word
 from handoffs.ledger.views import View
 
 _DEEPEST_INDENT = 60

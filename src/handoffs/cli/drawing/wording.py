@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from handoffs.cli.screen import Line, Span, paragraph, safe
+from handoffs.cli.drawing.screen import Line, Span, paragraph, safe
 from handoffs.core.payloads import preview
 from handoffs.ledger.views import View
 

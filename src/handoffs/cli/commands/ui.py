@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 
 from handoffs.bridge.home import Home
-from handoffs.cli.options import COMMON, Common
-from handoffs.cli.screen import Line
+from handoffs.cli.commands.options import COMMON, Common
+from handoffs.cli.drawing.screen import Line
 from handoffs.cli.session import Session
 
 

@@ -1,0 +1,1 @@
+"""Drawing for the terminal: views in, lines out."""
