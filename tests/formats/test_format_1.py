@@ -3,6 +3,7 @@
 If a change fails these, give it a migration. Do not make the sample again once it is released.
 """
 
+import asyncio
 import json
 import os
 import shutil
@@ -18,6 +19,7 @@ from tests.bridge.support import HANDOFFS, LEGACY, MODERN, Bridge
 from tests.formats import shop
 from tests.servers import events, faulty
 from tests.services.temporal import HOW_TO_INSTALL, Temporal, find_program
+from tests.support import PATIENCE_S
 
 SAMPLE = Path(__file__).parent / "1"
 STATUSES = {
@@ -107,7 +109,7 @@ async def finish_flows(items):
 
 
 async def finish_queued_run(item, address):
-    async with shop.runners(address) as runtime:
+    async with shop.runners(address) as runtime, asyncio.timeout(PATIENCE_S):
         await runtime.answer(item["id"], "crate")
         assert (await runtime.outcome("queued")).value == "receipt D in a crate"
 
