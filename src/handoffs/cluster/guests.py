@@ -130,11 +130,11 @@ class Guest(Run):
             self.root.begin()
             await self._until_ended_or_idle()
             if self.root.closed:
-                await self._say(state="ended", end=self._end)
+                await self._insist(state="ended", end=self._end)
                 return
             waits, until = self.inbox.awaited(), min(self.alarms.values(), default=None)
             await self._unwind()
-            await self._say(state="parked", waits=tuple(waits), until=until)
+            await self._insist(state="parked", waits=tuple(waits), until=until)
         except (Fenced, Closed):
             if isinstance(self._stopped, LedgerError):
                 raise self._stopped from None
@@ -146,6 +146,17 @@ class Guest(Run):
         put = replace(self._visit, **changes).put(self._version)
         self._version += 1
         return await self._commit(Write(self.id, self.fence, puts=[*self._conditions, put]))
+
+    async def _insist(self, **changes: Any) -> None:
+        """Say it, even if the owner has meanwhile answered a request that nobody waits for."""
+        while not await self._say(**changes):
+            await self._reload()
+
+    async def _reload(self) -> Visit:
+        visit, self._version = await visits.load(self.ledger.store, self.id, self._visit.step)
+        if visit is None or visit.id != self._visit.id or visit.state == "lost":
+            raise Fenced
+        return visit
 
     async def _watch(self) -> None:
         while True:
@@ -175,21 +186,12 @@ class Guest(Run):
 
     async def _ask(self, request: Request) -> Grant:
         try:
-            while True:
-                await self._answered()
-                if await self._say(state="asking", request=request):
-                    return (await self._answered()).grant or Grant()
+            await self._insist(state="asking", request=request)
+            while (visit := await self._reload()).state == "asking":
+                await asyncio.sleep(_GRANT_POLL_S)
         except (LedgerError, Fenced) as error:
             self._give_up(error)
-
-    async def _answered(self) -> Visit:
-        while True:
-            visit, self._version = await visits.load(self.ledger.store, self.id, self._visit.step)
-            if visit is None or visit.id != self._visit.id or visit.state == "lost":
-                raise Fenced
-            if visit.state != "asking":
-                return visit
-            await asyncio.sleep(_GRANT_POLL_S)
+        return visit.grant or Grant()
 
     # Where it differs from an owner
 
