@@ -24,6 +24,7 @@ MOST_BYTES = 700
 MOST_IMPORT_S = 0.2
 NOISE_MB = 2  # a peak that grew by less says nothing
 STARTS = 7
+TRIES = {"agent": 5}  # the quickest counts, where one try is too short to tell
 
 # Each case's full size, and its stages in cases.py.
 CASES = {
@@ -54,11 +55,16 @@ def grow(case, scale):
     """Yields each row of the table, and whether it meets its targets."""
     size, stages = CASES[case]
     size = int(size * scale)
-    tenth, full = stages_at(size // 10, stages), stages_at(size, stages)
+    tenths, fulls = (
+        [stages_at(each, stages) for _ in range(TRIES.get(case, 1))] for each in (size // 10, size)
+    )
     # In a large ledger the item is one operation, which should not notice the size at all.
     few, many = (LEDGER_REPEATS,) * 2 if case == "ledger" else (size // 10, size)
     for stage in stages[case == "ledger" :]:
-        small, large = tenth[stage], full[stage]
+        small, large = (
+            min((each[stage] for each in tries), key=lambda figures: figures["cpu_s"])
+            for tries in (tenths, fulls)
+        )
         small_us, large_us = small["cpu_s"] / few * 1e6, large["cpu_s"] / many * 1e6
         small_mb, large_mb = (max(each["grown_mb"], NOISE_MB) for each in (small, large))
         time, memory = large_us / small_us, (large_mb / many) / (small_mb / few)
@@ -68,7 +74,7 @@ def grow(case, scale):
             max(time, memory) <= MOST_GROWTH and large["peak_mb"] <= MOST_MB,
         )
     if case == "chain":
-        each = full["chain"]["bytes"] / size
+        each = fulls[0]["chain"]["bytes"] / size
         yield f"{'bytes for a plain handoff':32}{each:>10,.0f}", each < MOST_BYTES
 
 

@@ -7,6 +7,7 @@ from typing import cast
 
 from pydantic_ai.direct import model_request
 from pydantic_ai.messages import (
+    InstructionPart,
     ModelMessage,
     ModelRequest,
     ModelRequestPart,
@@ -72,6 +73,9 @@ class Conversation:
         self._messages.append(ModelRequest(self._unsent, instructions=self._instructions))
         self._unsent = []
         self.turn += 1
+        # Left out, these are searched for in the whole conversation at every turn.
+        told = self._instructions
+        parameters.instruction_parts = [InstructionPart(told)] if told else []
         settings = dict(self._settings)
         if parameters.function_tools and not parameters.allow_text_output:
             settings["tool_choice"] = "none"  # to Pydantic AI, none but the answer's
