@@ -25,12 +25,11 @@ from benchmarks.bridge.contestants import (
     OURS,
     PEERS,
     PEERS_FOLDER,
-    ROOT,
     Running,
     running,
 )
 from benchmarks.bridge.load import Caller, WrongAnswer
-from benchmarks.timing.__main__ import positive, print_table
+from benchmarks.common import add_folder, positive, print_table
 from tests.bridge.support import ERAS, Client
 
 CONNECTIONS = 32
@@ -107,12 +106,7 @@ def main() -> None:
     parser.add_argument("--eras", nargs="+", choices=ERAS, default=ERAS)
     parser.add_argument("--rounds", type=positive, default=3, help="default: 3")
     parser.add_argument("--seconds", type=positive, default=2, help="of each load; default: 2")
-    parser.add_argument(
-        "--folder",
-        type=Path,
-        default=ROOT / "build",
-        help="where the ledgers go; it must be on a real disk (default: build/)",
-    )
+    add_folder(parser)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
 

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import psutil
 
+from benchmarks.common import ROOT
 from tests.bridge.support import Bridge, descendants, end
 from tests.servers import INSTALLED, faulty
 
-ROOT = Path(__file__).parents[2]
 PEERS_FOLDER = ROOT / ".venv-bridge/node_modules"
 OURS, CEILING = "handoffs", "relay"
 PEERS = ("mcp-proxy", "supergateway")

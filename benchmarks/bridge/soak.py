@@ -19,9 +19,9 @@ from typing import NamedTuple
 
 import uvloop
 
-from benchmarks.bridge.contestants import OURS, ROOT, Running, running
+from benchmarks.bridge.contestants import OURS, Running, running
 from benchmarks.bridge.load import Caller, WrongAnswer
-from benchmarks.timing.__main__ import positive, print_table
+from benchmarks.common import ROOT, positive, print_table
 from tests.bridge.support import ERAS, MODERN, Client
 
 VISITORS = 8

@@ -21,7 +21,7 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Worker
 
 import handoffs as hf
-from benchmarks.timing.__main__ import positive, print_table
+from benchmarks.common import positive, print_table
 from benchmarks.timing.workloads import STEPS_PER_RUN, Result, result
 from tests.services.postgres import Postgres
 from tests.services.temporal import Temporal

@@ -21,10 +21,10 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.common import ROOT, add_folder, positive, print_table
 from benchmarks.timing.workloads import WORKLOADS
 from tests.services.postgres import HOW_TO_INSTALL, Postgres, find_programs, query
 
-ROOT = Path(__file__).parents[2]
 OURS = "handoffs"
 PEERS = ("langgraph", "dbos")
 
@@ -47,12 +47,6 @@ def workload_and_size(text: str) -> tuple[str, int]:
     if name not in WORKLOADS:
         raise argparse.ArgumentTypeError(f"choose from {', '.join(WORKLOADS)}, not {name!r}")
     return name, positive(size) if size else WORKLOADS[name].size
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
 
 
 def cases(workload: str, peers: tuple[str, ...], postgres: bool) -> list[Case]:
@@ -105,12 +99,6 @@ def rows(figures: dict[Case, Figures], sizes: dict[str, int], peers: tuple[str, 
             ]
 
 
-def print_table(table: list[list[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in (table[0], ["-" * width for width in widths], *table[1:]):
-        print("|", " | ".join(map(str.ljust, row, widths)), "|")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.timing", description=__doc__)
     defaults = [(name, workload.size) for name, workload in WORKLOADS.items()]
@@ -124,12 +112,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=positive, default=5, help="default: 5")
     parser.add_argument("--only-ours", action="store_true", help="leave the peers out")
     parser.add_argument("--postgres", action="store_true", help="on PostgreSQL, not SQLite")
-    parser.add_argument(
-        "--folder",
-        type=Path,
-        default=ROOT / "build",
-        help="where the databases go; it must be on a real disk (default: build/)",
-    )
+    add_folder(parser)
     options = parser.parse_args()
     sizes = dict(options.workloads or defaults)
     peers = () if options.only_ours else PEERS

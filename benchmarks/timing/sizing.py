@@ -10,12 +10,12 @@ import contextlib
 import multiprocessing
 import os
 import time
-from pathlib import Path
 
 import psutil
 
 import handoffs as hf
-from benchmarks.timing.__main__ import ROOT, positive, postgres_in, print_table
+from benchmarks.common import add_folder, positive, print_table
+from benchmarks.timing.__main__ import postgres_in
 from benchmarks.timing.measure import stored_bytes
 from benchmarks.timing.time_handoffs import chain, completed, effects
 from benchmarks.timing.workloads import STEPS_PER_RUN, Result, result
@@ -107,7 +107,7 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", choices=TITLES, default=TITLES)
     parser.add_argument("--processes", nargs="+", type=positive, default=[1, 2, 4, 8])
     parser.add_argument("--seconds", type=positive, default=3, help="for each row (default: 3)")
-    parser.add_argument("--folder", type=Path, default=ROOT / "build", help="on a real disk")
+    add_folder(parser)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     costs = ["Server CPU µs", "Writer CPU µs", "WAL bytes", "Stored bytes"]
