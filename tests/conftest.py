@@ -1,9 +1,9 @@
 import contextlib
-import os
 from pathlib import Path
 
 import pytest
 
+from tests.services.missing import give_up
 from tests.services.postgres import HOW_TO_INSTALL, NO_ROWS, NO_TABLES, Postgres, find_programs
 from tests.support import Programs
 
@@ -35,7 +35,6 @@ def ledger(request, tmp_path, monkeypatch):
 def postgres():
     """One server for all tests. A test may restart it, and leaves it running."""
     if not find_programs():
-        give_up = pytest.fail if os.environ.get("HANDOFFS_REQUIRE_SERVERS") else pytest.skip
         give_up(HOW_TO_INSTALL)
     with Postgres() as server:
         yield server

@@ -8,13 +8,13 @@ import types
 import pytest
 
 import handoffs as hf
+from tests.services.missing import give_up
 from tests.services.temporal import HOW_TO_INSTALL, Temporal, find_program
 
 
 @pytest.fixture(scope="session")
 def temporal():
     if not find_program():
-        give_up = pytest.fail if os.environ.get("HANDOFFS_REQUIRE_SERVERS") else pytest.skip
         give_up(HOW_TO_INSTALL)
     with Temporal() as server:
         yield server

@@ -1,6 +1,5 @@
 """A real console on loopback, and real Chromium. Tests share one browser, and so one event loop."""
 
-import os
 import shutil
 
 import pytest
@@ -11,13 +10,13 @@ from handoffs.bridge.home import Home
 from handoffs.cli.session import Session
 from handoffs.console.server import serving
 from tests.console import flows
+from tests.services.missing import give_up
 from tests.support import PATIENCE_S
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def browser():
     if not (path := shutil.which("chromium")):
-        give_up = pytest.fail if os.environ.get("HANDOFFS_REQUIRE_SERVERS") else pytest.skip
         give_up("chromium is not on PATH. On Debian: apt-get install chromium.")
     expect.set_options(timeout=PATIENCE_S * 1000)
     async with async_playwright() as playwright:

@@ -7,21 +7,7 @@ import time
 import pytest
 
 from handoffs.core.errors import LedgerError
-from handoffs.ledger.location import open_store
 from handoffs.ledger.store import TABLES, Cell, Put, RunRow, Write
-
-
-@pytest.fixture
-async def connect(ledger):
-    opened = []
-
-    async def connect():
-        opened.append(await open_store(ledger))
-        return opened[-1]
-
-    yield connect
-    for store in opened:
-        await store.close()
 
 
 @pytest.fixture

@@ -236,7 +236,8 @@ async def test_a_failure_that_the_flow_built_on_replays_unchanged(ticket):
     assert ((await hf.run(flow, 1, id="r")).value, calls) == (["failed", 0], [1])
 
 
-async def test_continuing_a_stale_run_reads_again():
+@pytest.mark.parametrize("has_later_read", [False, True])
+async def test_continuing_a_stale_run_reads_again(has_later_read):
     clock, reads = JumpClock(), []
 
     @hf.source(max_age=60)
@@ -244,9 +245,15 @@ async def test_continuing_a_stale_run_reads_again():
         reads.append(1)
         return len(reads)
 
-    @hf.worker(tools=[load])
+    @hf.source
+    async def other():
+        return 0
+
+    @hf.worker(tools=[load, other])
     async def slow_once():
         found = await load()
+        if has_later_read:
+            await other()
         clock.jump(100 if len(reads) == 1 else 0)
         return found
 

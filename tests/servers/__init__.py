@@ -1,10 +1,9 @@
 """MCP servers for tests: our own, and real ones that install.sh fetches."""
 
-import os
 import sys
 from pathlib import Path
 
-import pytest
+from tests.services.missing import give_up
 
 HERE = Path(__file__).parent
 INSTALLED = HERE.parent.parent / ".venv-servers"
@@ -26,5 +25,4 @@ def events(folder, kind):
 def real(name):
     if (path := INSTALLED / "bin" / name).exists():
         return str(path)
-    give_up = pytest.fail if os.environ.get("HANDOFFS_REQUIRE_SERVERS") else pytest.skip
     return give_up(f"{name} is not installed. Run tests/servers/install.sh.")

@@ -7,7 +7,6 @@ import os
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -15,6 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import asyncpg
+
+from tests.services import free_port
 
 HOW_TO_INSTALL = "PostgreSQL's server is not installed. On Debian: apt-get install postgresql"
 NO_TABLES = "DROP SCHEMA IF EXISTS handoffs CASCADE"
@@ -66,8 +67,7 @@ class Postgres:
         self.process = self._primary = None
         self._spare = {}
         self._names = (f"ledger_{number}" for number in itertools.count())
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
 
     def __enter__(self):
         try:

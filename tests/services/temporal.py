@@ -1,11 +1,12 @@
 """Temporal's development server, on loopback, with a database file so that it can restart."""
 
 import shutil
-import socket
 import subprocess
 import tempfile
 import time
 from pathlib import Path
+
+from tests.services import free_port
 
 HOW_TO_INSTALL = (
     "Temporal's server is not installed. Put its `temporal` command on the PATH, or run "
@@ -25,8 +26,7 @@ class Temporal:
     def __init__(self, parent=None, durable=False):
         self.folder = Path(tempfile.mkdtemp(prefix="handoffs-temporal-", dir=parent))
         self.process, self._durable = None, durable
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
 
     def __enter__(self):

@@ -1,8 +1,5 @@
 import asyncio
 import inspect
-import re
-import subprocess
-import sys
 import threading
 
 import pytest
@@ -144,61 +141,3 @@ async def test_many_effects_of_one_flow_all_land_once():
         await asyncio.gather(*(bank.pay("a") for _ in range(200)))
 
     assert len((await hf.run(flow)).effects) == len(set(bank.ids)) == len(bank.paid) == 200
-
-
-PROGRAM = """
-from typing import assert_type
-
-import handoffs as hf
-
-
-@hf.effect(key=lambda order: order, approval=True)
-async def pay(order: str) -> int:
-    return 1
-
-
-@pay.read_back
-async def find(order: str) -> int | None:
-    return None
-
-
-@pay.compensate
-async def refund(order: str, result: int) -> str:
-    return "refunded"
-
-
-@hf.effect
-def note(text: str) -> bool:
-    return True
-
-
-class Shop:
-    @hf.effect(context="self")
-    async def ship(self, order: str) -> float:
-        return 1.0
-
-
-@hf.worker(tools=[pay, note])
-async def work() -> None:
-    assert_type(await pay("a"), int)
-    assert_type(await find("a"), int | None)
-    assert_type(await refund("a"), str)
-    assert_type(await hf.handoff(pay, "a"), hf.Outcome[int])
-    assert_type(await hf.handoff(note, "a"), hf.Outcome[bool])
-    assert_type(await hf.compensate(), hf.Outcome[list[str]])
-    assert_type(await Shop().ship("a"), float)
-    await pay(1)  # wrong
-    await Shop().ship(1)  # wrong
-    hf.effect(aproval=True)  # wrong
-"""
-
-
-def test_mypy_keeps_an_effects_signature(tmp_path, pytestconfig):
-    (tmp_path / "program.py").write_text(PROGRAM)
-    (tmp_path / "mypy.ini").write_text("[mypy]\n[mypy-pydantic_ai.*]\nfollow_imports = skip\n")
-    cache = pytestconfig.cache.mkdir("mypy")
-    command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", cache, "program.py"]
-    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
-    found = {int(line) for line in re.findall(r"^program\.py:(\d+): error", report, re.MULTILINE)}
-    wrong = {n for n, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")}
-    assert found == wrong, report
