@@ -1,6 +1,11 @@
-"""Each page's Python blocks, joined in order, run as one script in an empty folder."""
+"""The docs stay true: their examples run, their links lead somewhere, and no command is missing.
+
+A page's Python blocks are joined in order, and run as one script in an empty folder.
+"""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,3 +30,33 @@ def test_the_bridges_example_configuration_loads(tmp_path):
     page = (ROOT / "docs/bridge-configuration.md").read_text("utf-8")
     (file := tmp_path / "bridge.json").write_text(page.split("```jsonc")[1].split("```")[0])
     assert config.load(file).servers["git"].options.tools["git_commit"].approval
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```$", "", page.read_text("utf-8"), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_every_relative_link_leads_to_a_file_and_a_heading():
+    broken = []
+    for page in {*PAGES, *ROOT.glob("*.md"), *ROOT.glob("examples/*/*.md")}:
+        for link in re.findall(r"\]\((?!\w+:)(\S+?)\)", prose(page)):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.relative_to(ROOT)}: {link}")
+    assert not broken
+
+
+@pytest.mark.parametrize(("words", "page"), [([], "cli.md"), (["bridge"], "bridge.md")])
+def test_every_command_in_the_help_is_in_the_table(words, page):
+    command = [sys.executable, "-m", "handoffs", *words, "--help"]
+    help = subprocess.check_output(command, encoding="utf-8")
+    commands = set(re.findall(r"^\W ([a-z]+)  ", help, re.MULTILINE))
+    table = re.search(r"\| Does \|\n(.*?)\n\n", prose(ROOT / "docs" / page), re.DOTALL)[1]
+    first_column = " ".join(row.split(" | ")[0] for row in table.splitlines())
+    assert commands == set(re.findall(r"(?:\||,) `([a-z]+)", first_column))
