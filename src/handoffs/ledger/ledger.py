@@ -46,14 +46,21 @@ class Ledger:
         self._committer: asyncio.Task[None] | None = None
         self._closed = False
 
-    def submit(self, write: Write, listener: Listener) -> None:
+    def submit(self, write: Write, listener: Listener, within_s: float = 0.0) -> None:
+        """With `within_s` it may wait that long to share the commit of a later write."""
         if self._closed:
             closed = LedgerError(f"The ledger {self.store.location} is closed. Open a Runtime.")
             self._loop.call_soon(listener, closed)
             return
         self.batch.append(write)
         self._listeners.append(listener)
-        if self._committer is None:
+        if not within_s:
+            self._begin()
+        elif len(self.batch) == 1:
+            self._loop.call_later(within_s, self._begin)
+
+    def _begin(self) -> None:
+        if self._committer is None and self.batch:
             self._committer = asyncio.Task(
                 self._commit_all(), loop=self._loop, context=contextvars.Context()
             )
@@ -118,6 +125,7 @@ class Ledger:
 
     async def close(self) -> None:
         self._closed = True
+        self._begin()
         if self._committer:
             await asyncio.wait([self._committer])
         await self.store.close()

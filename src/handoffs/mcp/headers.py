@@ -35,6 +35,8 @@ def agrees(header: str | None, value: Any) -> bool:
     """Whether a header, or its absence, says what the body says."""
     if header is None or value is None:
         return header is value
+    if header == value and header.isascii() and not header.startswith("=?"):
+        return True
     try:
         if wrapped := _WRAPPED.fullmatch(header):
             header = base64.b64decode(wrapped[1], validate=True).decode()

@@ -8,7 +8,7 @@ import os
 
 from handoffs.mcp import wire
 from handoffs.mcp.connection import Connection, Handler
-from handoffs.mcp.entries import Entry
+from handoffs.mcp.entries import Entry, without
 from handoffs.mcp.errors import EndedAtStart, NotSent, ServerLost
 from handoffs.mcp.wire import Message
 from handoffs.runtime.children import GRACE_S, Child
@@ -22,6 +22,8 @@ class StdioConnection(Connection):
     def __init__(self, name: str, entry: Entry, handler: Handler) -> None:
         super().__init__(name, handler)
         self._entry = entry
+        self._credentials = entry.credentials
+        self._outbox: list[bytes] = []
         self._framer = wire.Framer(self._print)
         self._stderr = b""  # the start of a line: a credential is masked only when it is whole
 
@@ -63,6 +65,7 @@ class StdioConnection(Connection):
     async def close(self, grace_s: float = GRACE_S) -> None:
         if self.is_open:
             self.was_closed = True
+            self._flush()
             self.child.close_stdin()
             asyncio.get_running_loop().call_later(grace_s, self.child.stop)
         await self.wait()
@@ -71,12 +74,20 @@ class StdioConnection(Connection):
         await asyncio.shield(self._watcher)
 
     def masked(self, text: str) -> str:
-        return self._entry.masked(text)
+        return without(self._credentials, text)
 
     def _transmit(self, message: Message) -> None:
         if self.child.unwritten_bytes > wire.MAX_BYTES:
             raise NotSent(f"The MCP server {self.name} has stopped reading. Restart it.")
-        self.child.write(wire.line_of(message))
+        self._outbox.append(wire.line_of(message))
+        if not self.in_flight:
+            self._flush()
+        elif len(self._outbox) == 1:  # it has work, so one system call can serve this whole turn
+            asyncio.get_running_loop().call_soon(self._flush)
+
+    def _flush(self) -> None:
+        lines, self._outbox = self._outbox, []
+        self.child.write(b"".join(lines))
 
     def _read(self, data: bytes) -> None:
         for message in self._framer.feed(data):

@@ -114,12 +114,17 @@ _AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 def _past_limits(data: bytes) -> str:
     if len(data) > MAX_BYTES:
         return f"is over {MAX_BYTES // 2**20} MB"
-    if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
+    if len(data) <= 2 * MAX_DEPTH or _count(data, b"[") + _count(data, b"{") <= MAX_DEPTH:
         return ""
     marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_STEPS, _NOT_STRUCTURE)
     steps = array("b", b"".join(marks.replace(b'""', b"").split(b'"')[::2]))
     too_deep = max(itertools.accumulate(steps), default=0) > MAX_DEPTH
     return f"is nested over {MAX_DEPTH} deep" if too_deep else ""
+
+
+def _count(data: bytes, mark: bytes) -> int:
+    """Up to just past the limit. On long text this is several times as fast as `bytes.count`."""
+    return len(data) - len(data.replace(mark, b"", MAX_DEPTH + 1))
 
 
 _START = re.compile(rb'\{\s*"(?:jsonrpc|id|method|params|result|error)"')
@@ -165,7 +170,7 @@ class Framer:
         self._overflowed = False
 
     def feed(self, data: bytes) -> Iterator[Message]:
-        *lines, rest = data.split(b"\n")
+        *lines, rest = data.split(b"\n") if b"\n" in data else [data]
         for line in lines:
             if self._held:
                 self._hold(line)

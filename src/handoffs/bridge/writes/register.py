@@ -33,6 +33,7 @@ from handoffs.runtime.runtime import Runtime
 from handoffs.runtime.targets import Call
 
 CLAIMS = "call"
+_RELEASE_S = 0.002
 
 
 class Writes:
@@ -111,7 +112,8 @@ class Writes:
     def release(self, claim: str) -> None:
         """If this is lost, the next identical call gets the recorded result, marked as such."""
         del self.live[claim]
-        self.host.ledger.submit(store.Write(puts=[Put(Cell(CLAIMS, claim, b""))]), _unheeded)
+        write = store.Write(puts=[Put(Cell(CLAIMS, claim, b""))])
+        self.host.ledger.submit(write, _unheeded, within_s=_RELEASE_S)
 
     def await_late_reply(self, effect_id: str, flight: Flight, slot: Slot | None) -> None:
         def on_late(end: Message | Exception | None) -> None:
