@@ -65,7 +65,7 @@ class Ledger:
                 self._commit_all(), loop=self._loop, context=contextvars.Context()
             )
 
-    def commit(self, write: Write) -> asyncio.Future[Verdict]:
+    def commit(self, write: Write, within_s: float = 0.0) -> asyncio.Future[Verdict]:
         """Submit a write at once, and get its verdict when it is on disk."""
         future: asyncio.Future[Verdict] = self._loop.create_future()
 
@@ -77,7 +77,7 @@ class Ledger:
             else:
                 future.set_result(verdict)
 
-        self.submit(write, listener)
+        self.submit(write, listener, within_s)
         return future
 
     async def _commit_all(self) -> None:

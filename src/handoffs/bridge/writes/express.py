@@ -24,7 +24,10 @@ from handoffs.runtime.targets import Call
 
 
 class Express:
-    def __init__(self, host: Host, run: str, effect_id: str, name: str, call: Call) -> None:
+    def __init__(
+        self, host: Host, run: str, effect_id: str, name: str, call: Call, within_s: float = 0.0
+    ) -> None:
+        self._within_s = within_s
         self._host, owner, now = host, host.owner, host.clock.now()
         self._start = Start("", "effect", name, now, 0, call.payload)
         self._row = RunRow(run, name, "running", 1, 1, owner.id, now, now)
@@ -48,7 +51,7 @@ class Express:
         add_record(write, Opened(ROOT, self._start))
         add_record(write, Moved(ROOT, self.sent.effect))
         await self._host.owner.hold()
-        return await self._host.ledger.commit(write) == "ok"
+        return await self._host.ledger.commit(write, self._within_s) == "ok"
 
     async def close(self, event: Event, **changes: Any) -> bool:
         """Record how it ended. False if the run has more to do."""
@@ -71,7 +74,7 @@ class Express:
             write = Write(row.id, version=1, row=row, puts=[moved.put()])
             add_record(write, Moved(ROOT, effect))
             add_record(write, end)
-            if await ledger.commit(write) == "ok":
+            if await ledger.commit(write, self._within_s) == "ok":
                 return True
         await book.report(ledger, self.sent, event, changes)
         return False

@@ -33,7 +33,8 @@ from handoffs.runtime.runtime import Runtime
 from handoffs.runtime.targets import Call
 
 CLAIMS = "call"
-_RELEASE_S = 0.002
+_SHARING_S = 0.002
+_CROWD = 12
 
 
 class Writes:
@@ -88,6 +89,11 @@ class Writes:
                 return self._claim_of(request, server, _arguments(request))
         return ""
 
+    @property
+    def sharing_s(self) -> float:
+        """How long a commit waits for others to share it. That pays only in a crowd."""
+        return _SHARING_S if len(self.live) >= _CROWD else 0.0
+
     def new_ids(self, client: str) -> tuple[str, str]:
         """For a run and its effect. They grow with time, so that indexes grow at one end."""
         id = f"{time.time_ns() // 10**6:011x}{next(self._numbers) & 0xFFFFF:05x}{self._salt}"
@@ -113,7 +119,7 @@ class Writes:
         """If this is lost, the next identical call gets the recorded result, marked as such."""
         del self.live[claim]
         write = store.Write(puts=[Put(Cell(CLAIMS, claim, b""))])
-        self.host.ledger.submit(write, _unheeded, within_s=_RELEASE_S)
+        self.host.ledger.submit(write, _unheeded, within_s=_SHARING_S)
 
     def await_late_reply(self, effect_id: str, flight: Flight, slot: Slot | None) -> None:
         def on_late(end: Message | Exception | None) -> None:

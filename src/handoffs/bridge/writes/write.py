@@ -127,7 +127,7 @@ class Write:
 
     async def _by_express(self, effect_id: str) -> Answer | None:
         host = self._writes.host
-        express = Express(host, self.run, effect_id, self._name, self._call)
+        express = Express(host, self.run, effect_id, self._name, self._call, self._writes.sharing_s)
         if not await express.open(self._writes.claim(self._claim, self.run)):
             return None
         event: Event
