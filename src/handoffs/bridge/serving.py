@@ -23,6 +23,7 @@ from handoffs.bridge.servers import Server
 from handoffs.bridge.settings import ServerSettings, Settings
 from handoffs.core.errors import UsageError
 from handoffs.core.payloads import digest, encode
+from handoffs.ledger.files import replacing
 from handoffs.mcp import wire
 from handoffs.mcp.entries import Entry
 from handoffs.runtime.loopback import is_loopback
@@ -126,9 +127,9 @@ class Serving:
         found = control.address(home)
         if found is None or (file and not found.config):
             process = self._bridge.host.owner.processes.this()
-            draft = home.made(home.folder) / f".address-{process.pid}"
-            draft.write_bytes(encode(Address(self.url, process.pid, process, str(file or ""))))
-            draft.replace(home.address)
+            home.made(home.folder)
+            with replacing(home.address) as draft:
+                draft.write(encode(Address(self.url, process.pid, process, str(file or ""))))
 
     def _stamp(self) -> object:
         with contextlib.suppress(OSError):

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+from typing import NoReturn
 
 from handoffs.bridge.home import Home
 from handoffs.cli.commands.options import COMMON, Common
 from handoffs.cli.drawing.screen import Line
+from handoffs.cli.interrupts import until_interrupted
 from handoffs.cli.session import Session
 
 
-async def ui(*, port: int = 0, common: Common = COMMON) -> None:
+def ui(*, port: int = 0, common: Common = COMMON) -> int:
     """Serve the web console on this machine, until stopped.
 
     Parameters
@@ -18,9 +20,12 @@ async def ui(*, port: int = 0, common: Common = COMMON) -> None:
     port
         The port. Without this: a free one.
     """
+    return until_interrupted(_serve(common.session(), port), lambda: None)
+
+
+async def _serve(session: Session, port: int) -> NoReturn:
     from handoffs.console.server import serving
 
-    session = common.session()
     # The commands that the page suggests get pasted into other terminals, so they name the ledger.
     own, bridge = Session(session.locate()), Session(str(Home().ledger))
     places = {"project": own} | ({"bridge": bridge} if bridge.locate() != own.locate() else {})
@@ -29,4 +34,5 @@ async def ui(*, port: int = 0, common: Common = COMMON) -> None:
         session.err.say("Whoever has this address can read the ledger and decide. Ctrl-C stops it.")
         if not own.has_ledger:
             session.err.say((own.no_ledger, "dim"))
-        await asyncio.Event().wait()
+        while True:
+            await asyncio.sleep(3600)
