@@ -115,7 +115,7 @@ $(VENV)/.has-core: $(PINS)
 	$(call install,-e .,handoffs)
 
 $(VENV)/.has-dev: $(PINS)
-	$(call install,-e '.[dev]',handoffs xdist playwright ruff mypy importlinter pydantic_ai langchain_openai agents)
+	$(call install,-e '.[dev]',handoffs xdist playwright temporalio ruff mypy importlinter pydantic_ai langchain_openai agents)
 
 $(VENV)/.has-atheris: $(VENV)/.has-core
 	$(call install,atheris,atheris)
