@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import re
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -40,8 +41,8 @@ class Temporal:
         self.host = host
         try:
             self._config = ClientConfig.load_client_connect_config()
-        except RuntimeError as error:
-            raise UsageError(f"Temporal's configuration cannot be read: {error}") from None
+        except (RuntimeError, OSError) as error:
+            raise UsageError(f"Temporal's configuration cannot be read: {_fault(error)}") from None
         self.address = address or self._config.get("target_host")
         if not self.address:
             raise UsageError("Temporal has no address. Give HOST:PORT, or set TEMPORAL_ADDRESS.")
@@ -106,3 +107,12 @@ class Temporal:
     def problem(self, error: Exception) -> str:
         said = self.host.secrets().scrub(str(error))[:300]
         return f"Temporal at {self.address} cannot be used ({said!r})."
+
+
+def _fault(error: Exception) -> str:
+    """Without the line or the path that the error quotes, which may hold a key."""
+    if isinstance(error, OSError):
+        return f"{error.strerror}. Check the paths of its certificates and its key."
+    if place := re.search(r"line \d+, column \d+", str(error)):
+        return f"its file has a mistake at {place[0]}."
+    return str(error)
