@@ -132,7 +132,10 @@ class RunEffects:
         return Settling(self._run, id, target, call)
 
     def queue_of(self, id: str) -> str:
-        """The queue on which an effect was made, unless that was where its run is."""
+        """The queue that an effect declares, or else the one it was made on, away from its run."""
+        with contextlib.suppress(UsageError):
+            if declared := self.call_of(self.now[id])[0].original.queue:
+                return declared
         log = self._run.history.steps.get(self.steps.get(id, ""))
         return log.start.queue if log else ""
 
