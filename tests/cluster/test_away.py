@@ -74,6 +74,26 @@ async def test_a_fan_out_executes_on_two_runners_at_once(cluster, story):
     assert sorted(place for place, _ in cluster.world.log) == list(range(6))
 
 
+@hf.worker(tools=[count], queue="bank")
+async def back() -> int:
+    return (await count("nails")).left
+
+
+@hf.worker(tools=[back], queue="far")
+async def out(_: int) -> int:
+    return await back()
+
+
+async def test_steps_that_wait_for_steps_on_queues_do_not_fill_their_slots(cluster, story):
+    async def bounce() -> list[str]:
+        return [each.status for each in await hf.fan_out(out, range(3))]
+
+    for queue in ("far", "bank"):
+        await cluster.runner(queue, queue=queue, slots=1)
+
+    assert (await story(bounce, queues=())).value == ["completed"] * 3
+
+
 def is_even(found):
     return found.left % 2 == 0
 
@@ -359,6 +379,24 @@ async def test_a_write_that_its_caller_gave_up_on_is_read_back_on_its_queue(clus
 
     assert outcome.status == "completed" and outcome.effects[0].state == "confirmed"
     assert set(cluster.world.log[1:]) == {("read back", "bank")}
+
+
+async def test_a_run_that_is_moved_onto_a_queue_reads_back_on_its_effects_queue(cluster):
+    @hf.flow
+    async def moved() -> None:
+        await hf.handoff(transfer, "A", lose_reply=True)
+        await hf.ask("Go on?")
+
+    # With no deps here, its write and its read-back both raise.
+    assert (await hf.run(moved, id="run")).status == "input_required"
+    await cluster.runner("home", moved)
+    await cluster.runner("bank", queue="bank")
+    (question,) = [item for item in await cluster.client.inbox() if item.kind == "question"]
+    await cluster.client.answer(question.id, "yes")
+
+    await cluster.client.resume("run", moved)
+
+    assert set(cluster.world.log) == {("read back", "bank")}
 
 
 @hf.worker(tools=[post], queue="far")

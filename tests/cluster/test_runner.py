@@ -121,8 +121,32 @@ async def test_a_long_sleep_holds_no_runner_and_ends_on_time(cluster, monkeypatc
     assert await cluster.client.inbox() == []
 
 
+async def test_an_alarm_that_temporal_never_heard_of_still_rings(cluster, monkeypatch):
+    monkeypatch.setattr(alarms, "LONG_SLEEP_S", 0.1)
+    first = await cluster.runner("a", patient)
+
+    async def die(*_, **__):  # just after it has parked the run, with no attempt to follow
+        return True
+
+    monkeypatch.setattr(first.host.cluster, "wake", die)
+    assert (await cluster.run(patient, 1, True)).status == "input_required"
+    await until(lambda: not first.host.drivers)
+    await cluster.stop("a")
+    await cluster.runner("b", patient)
+
+    await until(lambda: cluster.client.runs("completed"))
+
+
+async def test_a_runner_forgets_a_run_that_it_could_not_continue_once_that_is_over(cluster):
+    runner = await cluster.runner("a", quick)
+    await cluster.run(quick)
+    runner.host.beyond_us["run"] = hf.UsageError("Its traceback holds the run's whole history.")
+    await until(lambda: not runner.host.beyond_us)
+
+
 @hf.flow(budget=hf.Budget(deadline=1.5))
 async def oversleeps() -> None:
+    note("oversleeps")
     await hf.sleep(3600)
 
 
@@ -130,6 +154,7 @@ async def test_a_sleeping_run_keeps_its_deadline_and_can_be_canceled(cluster):
     await cluster.runner("a", oversleeps, patient)
     await cluster.client.start(patient, 3600, id="canceled")
     assert (await cluster.run(oversleeps)).reason.code == "over_budget"
+    assert cluster.world.log.count(("oversleeps", "a")) <= 3, "it is not replayed while it waits"
 
     (row,) = await until(lambda: cluster.client.runs("running"))
     assert row.owner is None and "It sleeps until" in row.note

@@ -8,6 +8,7 @@ read, so an outcome lists every write that was made for it, and none can follow.
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Callable
@@ -56,6 +57,11 @@ class Away:
     @functools.cached_property
     def mirror(self) -> Mirror:
         return self.runner.mirror_of(self.run.id)
+
+    def without_slot(self) -> contextlib.AbstractContextManager[None]:
+        if not self.part_of:
+            return contextlib.nullcontext()
+        return self.runner.slots[self.part_of.queue].given_up(self.part_of.id)
 
     def stand_in(self, step: Step) -> Target[Any]:
         target = step.target

@@ -22,6 +22,7 @@ from handoffs.cluster.away import Away
 from handoffs.cluster.guests import Guest
 from handoffs.cluster.mirrors import Mirror
 from handoffs.cluster.references import Lacking
+from handoffs.cluster.slots import Slots
 from handoffs.cluster.visits import Visit
 from handoffs.cluster.workflow import ACTIVITY, Errand, Place
 from handoffs.core.errors import HandoffsError, LedgerError, UsageError
@@ -50,6 +51,7 @@ class Runner:
         self._mirrors: weakref.WeakValueDictionary[str, Mirror] = weakref.WeakValueDictionary()
         self._due: dict[RunRow, tuple[float, bool]] = {}  # when to wake each, and if that is again
         self._said: set[str] = set()
+        self.slots: dict[str, Slots] = {}  # for each queue's steps
 
     async def serve(self, names: Sequence[str], slots: int) -> None:
         temporal = self._temporal
@@ -58,6 +60,7 @@ class Runner:
             await client.workflow_service.get_system_info(GetSystemInfoRequest())
         except Exception as error:
             raise UsageError(f"{temporal.problem(error)} Check its address and keys.") from None
+        self.slots = {name: Slots(slots) for name in names}
         workers = [
             Worker(
                 client,
@@ -65,21 +68,23 @@ class Runner:
                 workflows=[Place],
                 activities=[self._activity],
                 workflow_runner=UnsandboxedWorkflowRunner(),
-                max_concurrent_activities=slots,
+                max_concurrent_activities=None if for_steps else slots,
+                tuner=self.slots[name].tuner() if for_steps else None,
                 max_heartbeat_throttle_interval=timedelta(seconds=self.host.lease_s / 4),
             )
-            for name in dict.fromkeys(names)
+            for name in self.slots
             for for_steps in (False, True)
         ]
-        polling, sweeping = [detached(each.run()) for each in workers], detached(self._sweep())
+        polling = [detached(each.run()) for each in workers]
+        sweeping = [detached(self._sweep()), detached(self._sweep_alarms())]
         try:
-            done, _ = await asyncio.wait([*polling, sweeping], return_when="FIRST_COMPLETED")
+            done, _ = await asyncio.wait([*polling, *sweeping], return_when="FIRST_COMPLETED")
             done.pop().result()
         except RuntimeError as error:
             raise UsageError(temporal.problem(error)) from None
         finally:
             self._is_leaving = True
-            for task in (sweeping, *self._at_work):
+            for task in (*sweeping, *self._at_work):
                 task.cancel()
             leaving = [detached(each.shutdown()) for each in workers]
             ended = asyncio.gather(*leaving, *polling, *self._at_work, return_exceptions=True)
@@ -121,10 +126,14 @@ class Runner:
                 continue
             place = await queues.place_of(host.ledger.store, id)
             until = place and place.alarm(row)
-            if until and until - host.clock.now() > alarms.LONG_SLEEP_S / 2:
+            left_s = until - host.clock.now() if until else 0.0
+            if left_s > alarms.LONG_SLEEP_S / 2:
                 if not await self._temporal.wake(row, again=True):
                     raise HandoffsError("Temporal has not been given a run's timer.")
                 return
+            if left_s > 0:  # taken any sooner, it would only park again
+                await host.clock.sleep(min(left_s, _SWEEP_S))
+                continue
             # If a live owner has it and then dies, the sweep sees to that.
             if not (place and (until or row.status in ACTIVE) and await host.is_free(row)):
                 return
@@ -186,10 +195,25 @@ class Runner:
             with contextlib.suppress(LedgerError):
                 await self._sweep_once()
 
+    async def _sweep_alarms(self) -> None:
+        """The same for runs that wait for a time and for a person. Many may be parked for a person
+        alone, so it looks seldom."""
+        while True:
+            pause_s = _REMIND_AFTER_S
+            with contextlib.suppress(LedgerError):
+                for row in await self.host.ledger.store.runs(["input_required"]):
+                    if not await self._temporal.wake(row, again=True):
+                        break
+                else:
+                    pause_s = _WAKE_AGAIN_S
+            await asyncio.sleep(pause_s)
+
     async def _sweep_once(self) -> None:
         host, now = self.host, self.host.loop.time()
-        rows = await host.orphans(await host.ledger.store.runs(ACTIVE))
-        rows = [row for row in reversed(rows) if row.id not in host.drivers]
+        active = await host.ledger.store.runs(ACTIVE)
+        for id in host.beyond_us.keys() - {row.id for row in active}:
+            del host.beyond_us[id]  # its error holds the run's whole history
+        rows = [row for row in reversed(await host.orphans(active)) if row.id not in host.drivers]
         self._due = {row: self._due.get(row, (now, False)) for row in rows}
         for row, (due, again) in list(self._due.items()):
             if due >= now:  # one that is seen for the first time is most likely on its way

@@ -47,7 +47,8 @@ class Trip:
             away.trips[step].add(self)
         try:
             await run.commit([], [visit.put()])
-            visit = await self._follow(visit)
+            with away.without_slot():
+                visit = await self._follow(visit)
             if visit.state == "lost":  # it may only be paused
                 await run.commit([], [visit.recall()])
             await self._catch_up()
