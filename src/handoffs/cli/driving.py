@@ -20,7 +20,7 @@ from handoffs.core.errors import LedgerError, UsageError
 from handoffs.ledger.records import Start
 from handoffs.ledger.store import RunRow
 from handoffs.ledger.views import View, history_of, outcome_view
-from handoffs.runtime.host import Entry
+from handoffs.runtime.drivers import Entry
 from handoffs.runtime.replay import REOPENABLE
 from handoffs.runtime.runtime import Runtime, run_id
 

@@ -17,7 +17,8 @@ from handoffs.core.errors import HandoffsError, LedgerError, UsageError
 from handoffs.ledger.location import shown
 from handoffs.ledger.store import RunRow
 from handoffs.ledger.views import View, history_of, outcome_view
-from handoffs.runtime.host import ACTIVE, MAX_ADOPTED, POLL_S, Entry
+from handoffs.runtime.drivers import ACTIVE, Entry
+from handoffs.runtime.host import MAX_ADOPTED, POLL_S
 from handoffs.runtime.runtime import Runtime
 
 _AFTER_LEDGER_ERROR_S = 5.0

@@ -29,7 +29,7 @@ from handoffs.core.errors import HandoffsError, LedgerError, UsageError
 from handoffs.ledger.store import RunRow, Write
 from handoffs.runtime import alarms, queues
 from handoffs.runtime.branches import detached
-from handoffs.runtime.host import ACTIVE, Entry
+from handoffs.runtime.drivers import ACTIVE, Entry
 
 if TYPE_CHECKING:
     from handoffs.cluster.temporal import Temporal

@@ -25,7 +25,8 @@ from handoffs.cluster.runner import Runner
 from handoffs.cluster.workflow import Errand, Place
 from handoffs.core.payloads import digest
 from handoffs.ledger.store import RunRow, Write
-from handoffs.runtime.host import ACTIVE, Host
+from handoffs.runtime.drivers import ACTIVE
+from handoffs.runtime.host import Host
 from handoffs.runtime.queues import Finder, place_of
 
 _PATIENCE = timedelta(seconds=5)

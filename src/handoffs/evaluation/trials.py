@@ -27,8 +27,8 @@ from handoffs.evaluation.values import in_run, masked, rebuilt
 from handoffs.ledger.records import ROOT, StepKind, Stored
 from handoffs.runtime.budgets import Account
 from handoffs.runtime.calls import settle
+from handoffs.runtime.drivers import Entry
 from handoffs.runtime.functions import FunctionTarget
-from handoffs.runtime.host import Entry
 from handoffs.runtime.runtime import Runtime, run_id
 from handoffs.runtime.sources import Source
 from handoffs.runtime.steps import Step

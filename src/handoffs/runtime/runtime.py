@@ -23,8 +23,9 @@ from handoffs.runtime import queues
 from handoffs.runtime.artifacts import Artifact, content_of
 from handoffs.runtime.branches import BRANCH, detached
 from handoffs.runtime.clock import Clock, Duration, count, seconds
+from handoffs.runtime.drivers import ACTIVE, Driver, Entry
 from handoffs.runtime.gates import lines
-from handoffs.runtime.host import ACTIVE, Driver, Entry, Host
+from handoffs.runtime.host import Host
 from handoffs.runtime.inbox import WaitHook
 from handoffs.runtime.owners import Processes, clock_of
 from handoffs.runtime.targets import Target, target_of
@@ -253,7 +254,7 @@ class Runtime:
             driver: Driver | None = await self._take(id, entry)
             return await self._follow(id, entry if entry.target else None, driver)
         except asyncio.CancelledError:
-            driver = self._host and self._host.drivers.get(id)
+            driver = self._host.drivers.get(id) if self._host else None
             if driver and driver.entry is entry:
                 driver.task.cancel()
             raise

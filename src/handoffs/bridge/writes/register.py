@@ -27,8 +27,8 @@ from handoffs.mcp.connection import Connection
 from handoffs.mcp.policy import key_from
 from handoffs.mcp.replies import fault_in
 from handoffs.mcp.wire import Message
+from handoffs.runtime.drivers import ACTIVE, Entry
 from handoffs.runtime.effects import book
-from handoffs.runtime.host import ACTIVE, Entry
 from handoffs.runtime.runtime import Runtime
 from handoffs.runtime.targets import Call
 

@@ -14,9 +14,9 @@ from handoffs.core.outcomes import Completed
 from handoffs.ledger.history import History
 from handoffs.mcp import wire
 from handoffs.mcp.wire import Message
+from handoffs.runtime.drivers import Entry
 from handoffs.runtime.effects import book
 from handoffs.runtime.effects.declaring import DEFAULT_SETTLE_S
-from handoffs.runtime.host import Entry
 
 if TYPE_CHECKING:
     from handoffs.bridge.writes.register import Writes

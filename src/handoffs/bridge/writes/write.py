@@ -29,8 +29,8 @@ from handoffs.mcp.errors import RateLimited, ToolError
 from handoffs.mcp.policy import ReadBack
 from handoffs.mcp.replies import fault_in, result_of
 from handoffs.runtime import tracing
+from handoffs.runtime.drivers import Entry
 from handoffs.runtime.faults import describe
-from handoffs.runtime.host import Entry
 from handoffs.runtime.targets import Call
 
 if TYPE_CHECKING:

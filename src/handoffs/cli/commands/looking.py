@@ -24,7 +24,8 @@ from handoffs.core.outcomes import Status
 from handoffs.ledger import views
 from handoffs.ledger.views import View
 from handoffs.ledger.views.costs import costs_of
-from handoffs.runtime.host import ACTIVE, Host
+from handoffs.runtime.drivers import ACTIVE
+from handoffs.runtime.host import Host
 
 
 async def runs(

@@ -18,7 +18,7 @@ from handoffs.core.errors import LedgerError
 from handoffs.ledger.history import History
 from handoffs.ledger.records import ROOT, Ended, Opened, Record
 from handoffs.ledger.views import Folding, View, step_view, tree_view
-from handoffs.runtime.host import ACTIVE
+from handoffs.runtime.drivers import ACTIVE
 from handoffs.runtime.runtime import Runtime
 
 if TYPE_CHECKING:

@@ -255,7 +255,8 @@ class Compensation(EffectTarget[Any]):
     undoes: str | None = None
 
     def __init__(self, forward: EffectTarget[Any], function: Function, **settings: Any) -> None:
-        super().__init__(function, **{"queue": forward.queue or None} | settings)
+        settings.setdefault("queue", forward.queue or None)
+        super().__init__(function, **settings)
         self._forward, self._own_signature = forward, self.signature
         self.signature = forward.signature
         self.signature.check_companion(function, "result")
