@@ -1,4 +1,4 @@
-"""The machinery of an open runtime: watching over its runs, adopting others, and letting them go."""
+"""An open runtime's machinery: watching over its runs, adopting others, and letting them go."""
 
 from __future__ import annotations
 
