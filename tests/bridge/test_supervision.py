@@ -111,6 +111,24 @@ async def test_a_servers_request_waits_for_a_stream_and_is_answered_by_the_clien
         assert await until(lambda: events(tmp_path, "answered")) == ['{"roots": []}']
 
 
+async def test_a_question_that_comes_while_its_client_answers_another_is_asked(serve, tmp_path):
+    params = {"name": "echo", "arguments": {"text": "slow questions"}}
+
+    async def answer(interim):
+        answers = dict.fromkeys(interim["inputRequests"], {"roots": []})  # noqa: RUF024
+        more = {"inputResponses": answers, "requestState": interim["requestState"]}
+        return await client.request("tools/call", params | more)
+
+    async with serve("legacy").client(MODERN, "s", capabilities={"roots": {}}) as client:
+        first = await client.request("tools/call", params)
+        (tmp_path / "more").touch()
+        await until(lambda: events(tmp_path, "answered"))
+        second = await answer(first.result)
+        (tmp_path / "answer").touch()
+        assert (await answer(second.result)).text == "slow questions"
+    await until(lambda: events(tmp_path, "answered").count('{"roots": []}') == 2)
+
+
 async def test_at_the_cap_a_newcomer_waits_for_a_place_or_is_refused(serve, tmp_path):
     bridge = serve(max_sessions=2)
     hello = {"protocolVersion": LEGACY, "capabilities": {}}

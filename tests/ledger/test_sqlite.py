@@ -217,6 +217,8 @@ async def test_the_log_stays_short_and_no_checkpoint_runs_beside_a_writer(tmp_pa
         return one(db, pragma)
 
     monkeypatch.setattr(checkpoints, "_one", try_to_write_meanwhile)
+    monkeypatch.setattr(checkpoints, "LOOK_EVERY_S", 0)
+    await asyncio.sleep(0.01)  # past the look that opening it took
     for _ in range(100):
         await store.commit([Write("r", records=[("r", "kind", b"x" * 100_000)])])
         assert (tmp_path / "a.db-wal").stat().st_size < 1.2 * checkpoints.LOG_BYTES

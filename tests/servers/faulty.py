@@ -84,6 +84,11 @@ def call(id, name, arguments, meta):
         while text == "slow busy" and not os.path.exists("answer"):
             time.sleep(0.05)
             send(method="notifications/progress", params=progress)
+    if text == "slow questions":
+        send(id="first", method="roots/list")
+        wait_for("more")
+        send(id="second", method="roots/list")
+        send(id="third", method="ping")  # its answer shows that the second has been read
     if text.startswith("slow"):
         wait_for("answer")
     if text == "ask":

@@ -81,13 +81,15 @@ class Call:
     def joined(self, request: Request) -> None:
         """Another request has come to wait for it."""
         self.renew()
-        if self._end is not None:
-            self.conclude(self._end)
-        elif self.questions is not None and request.params.request_state == self.state:
+        if self.questions is not None and request.params.request_state == self.state:
             self.origin = request
             for key, answer in wire.fields(request.params.input_responses).items():
                 if question := self.questions.pop(key, None):
                     question.answered(answer)
+        if self._end is not None:
+            self.conclude(self._end)
+        elif self.uplink.unasked:  # they came while its client was away
+            self.uplink.place_questions()
         elif self._interim and self._is_next_round(request):
             self._interim = None
             self._task = self.uplink.spawn(self._next_round(request, request.message))
@@ -155,9 +157,9 @@ class Call:
     def heard(self, notification: Message) -> None:
         self.renew()
         for request in self.waiting:
-            if request is self.origin:
+            if notification.method != "notifications/progress":
                 request.push(notification)
-            elif token := request.meta.progress_token:
+            elif token := request.meta.progress_token:  # each round or repeat has its own
                 params = wire.fields(notification.params) | {"progressToken": token}
                 request.push(replace(notification, params=wire.raw(params)))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import gc
 import os
 import re
 import shlex
@@ -31,6 +32,7 @@ from handoffs.runtime.runtime import Runtime
 
 WATCH_S = 0.25
 _LAST_REPLIES_S = 1.0
+_YOUNG_OBJECTS = 10_000  # more than a crowd of calls holds, so that few outlive a collection
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
@@ -85,6 +87,8 @@ class Serving:
                 listener = await self._listen(protocol)
                 bridge.apply(self._settings)
                 self._publish()
+                gc.freeze()  # all that is loaded by now stays, so no collection need look at it
+                gc.set_threshold(_YOUNG_OBJECTS)
                 paths = ["/mcp"] if alone else [f"/{name}/mcp" for name in bridge.servers]
                 on_ready([self.url + path for path in paths])
                 await self._watch()

@@ -10,9 +10,11 @@ from __future__ import annotations
 import contextlib
 import os
 import sqlite3
+import time
 
 # A log that is written over syncs faster than one that grows, so it is kept short.
 LOG_BYTES = 2**20
+LOOK_EVERY_S = 0.005  # asking for its size before each commit slows small ones by a tenth
 _ONE_PAGE_BYTES = 8192
 
 
@@ -21,6 +23,7 @@ class Log:
 
     def __init__(self, db: sqlite3.Connection, location: str) -> None:
         self._db, self._location, self._file = db, location, f"{location}-wal"
+        self._next_look = 0.0
 
     def prepare(self) -> None:
         self._db.execute("PRAGMA wal_autocheckpoint = 0")
@@ -28,8 +31,10 @@ class Log:
 
     def keep_short(self) -> None:
         """The first commit after a checkpoint starts the log again, and cuts it to the limit."""
-        if self._bytes() > LOG_BYTES:
-            self._fold()
+        if (now := time.monotonic()) >= self._next_look:
+            if self._bytes() > LOG_BYTES:
+                self._fold()
+            self._next_look = now + LOOK_EVERY_S
 
     def empty(self) -> None:
         """The log keeps old pages, with their erased rows, until it is cut."""

@@ -88,10 +88,7 @@ class Step(Waiting):
         self.accounts: tuple[Account, ...] = caller.step.accounts if caller else ()
         self.started: float = run.clock.now()
         self.result: asyncio.Future[Outcome[Any]] = run.loop.create_future()
-
-    @functools.cached_property
-    def branch(self) -> Branch:
-        return Branch(self)
+        self.branch = Branch(self)
 
     @functools.cached_property
     def children(self) -> dict[str, Step]:  # type: ignore[override]

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 
 import pytest
 
@@ -134,6 +135,8 @@ async def test_a_key_that_identifies_nothing_stops_the_write(key):
 
 
 def test_two_effects_cannot_share_a_name():
+    gc.collect()  # of this test's own effects, from its run on the other store
+
     @hf.effect
     def ship(): ...
 
