@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 LONGEST_S = 3600.0  # however much progress it reports
 ROUND_S = 600.0  # for a client to come back with the input
 MAX_ROUNDS = 100
+_MISSED_KEPT = 16
 _LISTEN = "subscriptions/listen"
 
 
@@ -58,6 +59,7 @@ class Call:
     _may_have_acted = False
     _interim: Message | None = None
     _given: tuple[Request, ...] = ()  # those that were handed the latest interim reply
+    _missed: tuple[Message, ...] = ()  # progress that came while its client was getting input
     _end: Message | Exception | None = None
     _task: asyncio.Task[None] | None = None
 
@@ -86,6 +88,9 @@ class Call:
             for key, answer in wire.fields(request.params.input_responses).items():
                 if question := self.questions.pop(key, None):
                     question.answered(answer)
+            missed, self._missed = self._missed, ()
+            for notification in missed:
+                self.heard(notification)
         if self._end is not None:
             self.conclude(self._end)
         elif self.uplink.unasked:  # they came while its client was away
@@ -156,6 +161,8 @@ class Call:
 
     def heard(self, notification: Message) -> None:
         self.renew()
+        if self.state and not self.waiting:
+            self._missed = (*self._missed[-_MISSED_KEPT:], notification)
         for request in self.waiting:
             if notification.method != "notifications/progress":
                 request.push(notification)
