@@ -6,6 +6,7 @@ import functools
 import os
 import sqlite3
 import sys
+import threading
 from collections import Counter
 
 import pytest
@@ -223,4 +224,17 @@ async def test_the_log_stays_short_and_no_checkpoint_runs_beside_a_writer(tmp_pa
         await store.commit([Write("r", records=[("r", "kind", b"x" * 100_000)])])
         assert (tmp_path / "a.db-wal").stat().st_size < 1.2 * checkpoints.LOG_BYTES
     assert len(locked) > 3 and len(await store.records("r")) == 100
+    await store.close()
+
+
+async def test_a_crowds_commit_leaves_the_loop_free_and_is_seen_only_once_it_is_on_disk(tmp_path):
+    store, on_disk = await SqliteStore.open(tmp_path / "a.db"), threading.Event()
+    finish = store._finish
+    store._finish, store._sync_s = lambda: (on_disk.wait(30), finish()), 0.0
+    crowd = [Write("r", records=[("r", "kind", b"%d" % number)]) for number in range(50)]
+    work = [asyncio.create_task(store.commit(crowd)), asyncio.create_task(store.records("r"))]
+    assert not (await asyncio.wait(work, timeout=0.05))[0]
+    on_disk.set()
+    verdicts, records = await asyncio.gather(*work)
+    assert (verdicts, len(records)) == (["ok"] * 50, 50)
     await store.close()

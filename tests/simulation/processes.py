@@ -26,7 +26,7 @@ class MemoryStore(SqliteStore):
         self._set("key", key)
         self.key = key
 
-    async def _do(self, work, *arguments):
+    async def _do(self, work, *arguments, quick=True):
         return work(*arguments)
 
     def discard(self):

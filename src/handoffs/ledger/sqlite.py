@@ -28,6 +28,7 @@ LOCK_WAIT_S = 15.0
 # this, the event loop does the work itself; a slow disk or a held lock never blocks it.
 QUICK_SYNC_S = 0.002
 QUICK_REWRITE_BYTES = 50_000_000
+_CROWD = 12  # writes in one commit
 _WATCH_S = 0.025
 _PART_ROWS = 2000
 _PART_BYTES = 2**21
@@ -136,7 +137,10 @@ class SqliteStore:
         self.key, _ = self._key_and_seal()
 
     async def commit(self, writes: Sequence[Write]) -> list[Verdict]:
-        return await self._do(self._commit, writes)
+        verdicts = await self._do(self._commit, writes)
+        if not self._on_thread and self._db.in_transaction:
+            await self._do(self._finish, quick=False)
+        return verdicts
 
     async def run(self, id: str) -> RunRow | None:
         rows = await self._select(f"{_RUN} WHERE id = ?", id)
@@ -259,9 +263,9 @@ class SqliteStore:
     async def _select(self, query: str, *parameters: Any) -> list[Any]:
         return await self._do(lambda: self._db.execute(query, parameters).fetchall())
 
-    async def _do(self, work: Callable[..., T], *arguments: Any) -> T:
+    async def _do(self, work: Callable[..., T], *arguments: Any, quick: bool = True) -> T:
         try:
-            if not self._on_thread and self._sync_s < QUICK_SYNC_S:
+            if quick and not self._on_thread and self._sync_s < QUICK_SYNC_S:
                 try:
                     return work(*arguments)
                 except sqlite3.Error as error:
@@ -290,20 +294,26 @@ class SqliteStore:
                 time.sleep(0.001)
 
     @contextlib.contextmanager
-    def _transaction(self) -> Iterator[None]:
-        db = self._db
+    def _transaction(self, left_open: bool = False) -> Iterator[None]:
         self._log.keep_short()
-        db.execute("BEGIN IMMEDIATE")
+        self._db.execute("BEGIN IMMEDIATE")
         try:
             yield
+        except BaseException:
+            self._db.rollback()
+            raise
+        if not left_open:
             began = time.perf_counter()
-            db.execute("COMMIT")
+            self._finish()
             # Capped, so that one slow commit among quick ones does not move the work.
             took = min(time.perf_counter() - began, 4 * QUICK_SYNC_S)
             self._sync_s += (took - self._sync_s) / 8
+
+    def _finish(self) -> None:
+        try:
+            self._db.execute("COMMIT")
         finally:
-            if db.in_transaction:
-                db.execute("ROLLBACK")
+            self._db.rollback()
 
     def _key_and_seal(self) -> tuple[bytes, str]:
         settings = dict(self._db.execute("SELECT name, value FROM settings"))
@@ -324,7 +334,8 @@ class SqliteStore:
     def _commit(self, writes: Sequence[Write]) -> list[Verdict]:
         db = self._db
         verdicts: list[Verdict] = []
-        with self._transaction():
+        # For a crowd, the loop has better things to do than to wait for the disk.
+        with self._transaction(left_open=len(writes) >= _CROWD and not self._on_thread):
             key, seal = self._key_and_seal()
             if seal or key != self.key:
                 raise refusal(self.location, seal)
