@@ -110,7 +110,7 @@ class Rig:
     def query(self, sql: str, *values: str) -> list:
         # Read-only, so that whatever a killed process left in the log is its successor's to find.
         uri = f"{self.ledger.as_uri()}?mode=ro"
-        with contextlib.closing(sqlite3.connect(uri, _LOCK_WAIT_S, uri=True)) as db:
+        with contextlib.closing(sqlite3.connect(uri, timeout=_LOCK_WAIT_S, uri=True)) as db:
             return db.execute(sql, values).fetchall()
 
     def row(self, run: str) -> tuple[str, int]:

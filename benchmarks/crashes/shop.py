@@ -58,7 +58,9 @@ class Shop:
             signal.raise_signal(self.trap.signal)
 
     def _sql(self, query: str, *values: str, wait_s: float = 60) -> list:
-        with contextlib.closing(sqlite3.connect(self.path, wait_s, isolation_level=None)) as db:
+        with contextlib.closing(
+            sqlite3.connect(self.path, timeout=wait_s, isolation_level=None)
+        ) as db:
             db.execute("PRAGMA synchronous = OFF")  # processes die here, and the machine does not
             return db.execute(query, values).fetchall()
 

@@ -97,15 +97,16 @@ async def test_a_file_is_written_and_read(errand, era, tmp_path):
 
 async def assert_everything_passes(errand, era, **where):
     calls = [
+        ("get-roots-list", {}),  # first, or the server asks for them in the middle of another call
         ("trigger-long-running-operation", {"duration": 0.3, "steps": 3}),
         ("trigger-sampling-request", {"prompt": "The capital of France?"}),
         ("trigger-elicitation-request", {}),
-        ("get-roots-list", {}),
         ("toggle-subscriber-updates", {}),
     ]
     texts, seen = await texts_of(errand, era, calls, answers=ANSWERS, watch=WATCHED, **where)
-    _, sampled, elicited, roots, _ = texts
-    assert seen["progress"][:2] == [1, 2]  # a client may drop the last, which races the result
+    roots, _, sampled, elicited, _ = texts
+    # A client may drop the last, which races the result, and may count its own input rounds.
+    assert {1, 2} <= set(seen["progress"])
     assert "Paris" in sampled
     assert "Name: Ada" in elicited
     assert "file:///projects/atlas" in roots

@@ -52,7 +52,9 @@ def start(home: Home) -> Address:
 @contextlib.contextmanager
 def _alone(home: Home) -> Iterator[None]:
     """SQLite's lock works on every system, and ends with the process that holds it."""
-    with contextlib.closing(sqlite3.connect(home.folder / ".start.lock", 2 * START_S)) as lock:
+    with contextlib.closing(
+        sqlite3.connect(home.folder / ".start.lock", timeout=2 * START_S)
+    ) as lock:
         lock.execute("BEGIN IMMEDIATE")
         yield
 

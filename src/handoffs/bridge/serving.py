@@ -88,7 +88,7 @@ class Serving:
                 bridge.apply(self._settings)
                 self._publish()
                 gc.freeze()  # all that is loaded by now stays, so no collection need look at it
-                gc.set_threshold(_YOUNG_OBJECTS)
+                gc.set_threshold(_YOUNG_OBJECTS, 1, 1)
                 paths = ["/mcp"] if alone else [f"/{name}/mcp" for name in bridge.servers]
                 on_ready([self.url + path for path in paths])
                 await self._watch()
