@@ -12,13 +12,12 @@ from msgspec.structs import replace
 
 from handoffs.core.effects import Effect, Event
 from handoffs.core.outcomes import Reason
-from handoffs.core.payloads import preview
 from handoffs.ledger.ledger import add_record
 from handoffs.ledger.records import ROOT, Ended, Moved, Opened, Start
 from handoffs.ledger.store import Put, RunRow, Write
 from handoffs.runtime.effects import book
 from handoffs.runtime.effects.book import Delivery, Sender
-from handoffs.runtime.effects.door import ACTION_CHARS
+from handoffs.runtime.effects.door import action_of
 from handoffs.runtime.host import Host
 from handoffs.runtime.targets import Call
 
@@ -34,7 +33,7 @@ class Express:
         effect = Effect(
             id=effect_id,
             name=name,
-            action=f"{name}({preview(call.plain, ACTION_CHARS)})",
+            action=action_of(name, call.plain),
             state="sent",
             run=run,
             step=ROOT,

@@ -30,7 +30,12 @@ if TYPE_CHECKING:
 MAX_SENDS = 3  # by itself; a person, or a caller that tries again, may always send once more
 _RESEND_PAUSE_S = 0.05
 _LONGEST_RESEND_PAUSE_S = 30.0
-ACTION_CHARS = 200
+_ACTION_CHARS = 200
+
+
+def action_of(name: str, arguments: dict[str, Any]) -> str:
+    """A write as people are shown it."""
+    return f"{name}({preview(arguments, _ACTION_CHARS)})"
 
 
 class Door:
@@ -42,7 +47,7 @@ class Door:
         self._own = Effect(
             id=digest(run.ledger.store.key + f"{run.id} {step.id}".encode(), 12),
             name=target.name,
-            action=f"{target.name}({preview(step.call.plain, ACTION_CHARS)})",
+            action=action_of(target.name, step.call.plain),
             state="proposed",
             run=run.id,
             step=step.id,
