@@ -100,7 +100,7 @@ async def item_of(runtime, run):
     return (await until(found))[0]
 
 
-def publish(folder):
+def publish(folder, name):
     """Copy it out, with nothing of this machine in it.
 
     A session and a call that waits for approval run out, so they are dated far ahead.
@@ -117,15 +117,13 @@ def publish(folder):
             body = re.sub(old.encode(), new.encode(), body)
         return body
 
-    (SAMPLE / "ledger.db").unlink(missing_ok=True)
+    (SAMPLE / name).unlink(missing_ok=True)
     with contextlib.closing(sqlite3.connect(LEDGER, isolation_level=None)) as db:
         db.create_function("changed", 1, changed)
         for table in ("records", "cells"):
             db.execute(f"UPDATE {table} SET body = changed(body)")
         db.execute("VACUUM")
-    shutil.copyfile(LEDGER, SAMPLE / "ledger.db")
-    writes = events(folder, "write")
-    (SAMPLE / "events").write_text("".join(f"write {each}\n" for each in writes))
+    shutil.copyfile(LEDGER, SAMPLE / name)
 
 
 def check():
@@ -157,5 +155,7 @@ if __name__ == "__main__":
         asyncio.run(make_bridge_calls(Path.cwd()))
         asyncio.run(make_traced_run())
         make_killed_run()
-        publish(Path.cwd())
+        publish(Path.cwd(), "ledger.db")
+        writes = events(Path.cwd(), "write")
+        (SAMPLE / "events").write_text("".join(f"write {each}\n" for each in writes))
         check()
