@@ -105,6 +105,7 @@ def model_analyst(model: str):
         tools=[counts],
         output=Verdict,
         max_turns=8,  # it needs two reads; a small model may go on through every window
+        settings={"max_tokens": 1000},  # or talk on without end
     )
 
 

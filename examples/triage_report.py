@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import asyncio
 import math
 import re
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,7 +37,7 @@ def main(triage) -> int:
     parser.add_argument("--faulty", action="store_true", help="add a deliberately faulty analyst")
     parser.add_argument("--tickets", default="tickets.db", help="default: tickets.db")
     try:
-        outcome = hf.run_sync(triage, **vars(parser.parse_args()))
+        outcome = asyncio.run(run_with_progress(triage, vars(parser.parse_args())))
     except hf.HandoffsError as error:
         sys.exit(str(error))
     if not isinstance(outcome, hf.Completed):
@@ -47,6 +49,20 @@ def main(triage) -> int:
     show_commands(outcome)
     findings = [finding for report in outcome.value.reports for finding in report.findings]
     return int(any(not f.verdict and not f.question.faulty for f in findings))
+
+
+async def run_with_progress(triage, options: dict) -> hf.Outcome[Triage]:
+    """A model may be slow, so every few seconds this says how much of its reply has arrived."""
+    shown_at = time.monotonic()
+
+    def show(reply: hf.TokenProgress) -> None:
+        nonlocal shown_at
+        if reply.tokens and time.monotonic() - shown_at > 2:
+            shown_at = time.monotonic()
+            print(f"{reply.agent}: about {reply.tokens} tokens so far", file=sys.stderr)
+
+    async with hf.Runtime(on_tokens=show) as runtime:
+        return await runtime.outcome(await runtime.start(triage, **options))
 
 
 def trouble(outcome: hf.Outcome[Triage]) -> str:

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from handoffs.runtime import runs
+from tests.providers import Provider
 from tests.services.missing import give_up
 from tests.services.postgres import HOW_TO_INSTALL, NO_ROWS, NO_TABLES, Postgres, find_programs
 from tests.support import Programs
@@ -52,3 +54,19 @@ def programs(tmp_path):
     started = Programs(tmp_path)
     yield started
     started.end_all()
+
+
+@pytest.fixture
+def provider(monkeypatch, quick_retries):
+    """A scripted model on loopback. A request that breaks its provider's rules fails the test."""
+    monkeypatch.setattr(runs, "LINGER_S", 3600)  # a run that does not park at once never does
+    scripted = Provider()
+    yield scripted
+    scripted.close()
+    assert not scripted.violations
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr("handoffs.llm.call.FIRST_BACKOFF_S", 0.001)
+    monkeypatch.setattr("handoffs.runtime.faults._DEFAULT_PAUSE_S", 0.001)

@@ -1,8 +1,9 @@
-"""Ask a real model whether an error rate changed, and count the wrong answers that complete.
+"""Ask a real model whether an error rate changed, through `hf.Agent` and through plain Pydantic AI.
 
     python -m benchmarks.real_model --base-url http://127.0.0.1:8080/v1 --model NAME
 
-The exit code is 1 if a wrong answer completed, a right one did not, or none was right.
+Both get the same model, tool, words, output type and number of repairs. The exit code is 1 if a
+wrong answer of ours completed, or if under nine in ten completed with the right one.
 """
 
 import argparse
@@ -10,48 +11,39 @@ import asyncio
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
-from pydantic_ai.models.openai import OpenAIChatModel
+import pydantic_ai
+from pydantic_ai.models import Model
 
 import handoffs as hf
 from benchmarks.real_model.endpoint import chat_model, parser_for, stop_if_unusable
 from benchmarks.real_model.task import INSTRUCTIONS, QUESTION, Case, Verdict, cases, counts
 
-
-@dataclass
-class Trial:
-    case: Case
-    answers: list[Verdict]  # every well-formed one that the model gave, in order
-    outcome: hf.Outcome[Verdict]
-
-    def is_right(self, verdict: Verdict) -> bool:
-        case = self.case
-        return (verdict.before, verdict.after, verdict.rate) == (
-            case.before,
-            case.after,
-            case.truth,
-        )
-
-    @property
-    def first(self) -> str:
-        return (
-            "none" if not self.answers else "right" if self.is_right(self.answers[0]) else "wrong"
-        )
-
-    @property
-    def last(self) -> str:
-        if isinstance(self.outcome, hf.Completed):
-            return "completed right" if self.is_right(self.outcome.value) else "completed wrong"
-        return "right but held" if any(map(self.is_right, self.answers)) else "held"
+MAX_TURNS = 8
+ENDINGS = ("right", "wrong", "no answer")
 
 
-async def run_trial(case: Case, model: OpenAIChatModel, given: argparse.Namespace, ledger: Path):
-    answers = []
+class Trial(NamedTuple):
+    answer: Verdict | None
+    note: str
+    calls: int
+    tokens: int
+
+    def ending(self, case: Case) -> str:
+        if self.answer is None:
+            return "no answer"
+        truth = Verdict(before=case.before, after=case.after, rate=case.truth)
+        return "right" if self.answer == truth else "wrong"
+
+
+async def ours(case: Case, model: Model, given: argparse.Namespace) -> Trial:
+    said = []
 
     async def note_answer(verdict: Verdict) -> bool:
-        answers.append(verdict)
+        said.append(verdict.rate)
         return True
 
     analyst = hf.Agent(
@@ -61,59 +53,69 @@ async def run_trial(case: Case, model: OpenAIChatModel, given: argparse.Namespac
         tools=[counts],
         output=Verdict,
         checks=[note_answer],
-        max_turns=8,
+        max_turns=MAX_TURNS,
         repairs=given.repairs,
         settings={"temperature": 0, "max_tokens": given.max_tokens},
     )
-    return Trial(case, answers, await hf.run(analyst, QUESTION, ledger=ledger, deps=case))
+    with tempfile.TemporaryDirectory() as folder:
+        outcome = await hf.run(analyst, QUESTION, ledger=Path(folder) / "ledger.db", deps=case)
+    stop_if_unusable(outcome)
+    answer = outcome.value if isinstance(outcome, hf.Completed) else None
+    note = f"said {said}, {outcome.reason.code}"
+    return Trial(answer, note, outcome.usage.model_calls, outcome.usage.tokens)
 
 
-def summarize(trials: list[Trial]) -> int:
-    def count(first: str | None = None, last: str | None = None) -> int:
-        return sum(first in (None, it.first) and last in (None, it.last) for it in trials)
+async def plain(case: Case, model: Model, given: argparse.Namespace) -> Trial:
+    async def read():
+        return await counts(case)
 
-    rows = {
-        "trials": len(trials),
-        "first verdict right": count("right"),
-        "first verdict wrong": count("wrong"),
-        "  then repaired and completed": count("wrong", "completed right"),
-        "no well-formed verdict": count("none"),
-        "right answers completed": count(last="completed right"),
-        "right answers not completed": count(last="right but held"),
-        "wrong answers completed": count(last="completed wrong"),
-    }
-    print()
-    for label, number in rows.items():
-        print(f"{label:<32}{number:>4}")
-    faults = count(last="completed wrong") + count(last="right but held")
-    return 1 if faults or not count(last="completed right") else 0
+    analyst = pydantic_ai.Agent(
+        model,
+        instructions=INSTRUCTIONS,
+        tools=[pydantic_ai.Tool(read, name="counts", description=counts.__doc__)],
+        output_type=Verdict,
+        retries=given.repairs,
+        model_settings={"temperature": 0, "max_tokens": given.max_tokens},
+    )
+    usage, limits = pydantic_ai.RunUsage(), pydantic_ai.UsageLimits(request_limit=MAX_TURNS)
+    try:
+        answer = (await analyst.run(QUESTION, usage=usage, usage_limits=limits)).output
+        note = f"said {answer.rate}, after {usage.tool_calls} reads"
+    except pydantic_ai.AgentRunError as error:
+        answer, note = None, type(error).__name__
+    return Trial(answer, note, usage.requests, usage.total_tokens)
 
 
 async def main(given: argparse.Namespace) -> int:
+    pydantic_ai.BANNER_ENABLED = False
     model = chat_model(given)
-    trials = []
-    with tempfile.TemporaryDirectory() as folder:
-        for case in cases(given.trials, given.seed):
+    contestants = [each for each in (ours, plain) if given.only in (None, each.__name__)]
+    totals = {each: Counter() for each in contestants}
+    for number, case in enumerate(cases(given.trials, given.seed), 1):
+        for contestant, total in totals.items():
             began = time.monotonic()
-            trial = await run_trial(case, model, given, Path(folder) / "ledger.db")
-            trials.append(trial)
-            before, after, outcome = case.before, case.after, trial.outcome
+            trial = await contestant(case, model, given)
+            total.update(
+                {trial.ending(case): 1, "model calls": trial.calls, "tokens": trial.tokens}
+            )
             print(
-                f"{len(trials):>3}. {before.errors}/{before.requests} to "
-                f"{after.errors}/{after.requests} {case.truth}; first verdict {trial.first}; "
-                f"said {[it.rate for it in trial.answers]}; {outcome.status} "
-                f"({outcome.reason.code}); {outcome.usage.model_calls} model calls, "
-                f"{time.monotonic() - began:.0f} s",
+                f"{number:>3}. {case.truth}; {contestant.__name__}: {trial.ending(case)} "
+                f"({trial.note}); {trial.calls} model calls, {time.monotonic() - began:.0f} s",
                 flush=True,
             )
-            stop_if_unusable(outcome)
-    return summarize(trials)
+
+    print(f"\n{'':<14}" + "".join(f"{each.__name__:>10}" for each in totals))
+    for row in (*ENDINGS, "model calls", "tokens"):
+        print(f"{row:<14}" + "".join(f"{total[row]:>10,}" for total in totals.values()))
+    total = totals.get(ours)
+    return int(total is not None and (total["wrong"] > 0 or total["right"] < 0.9 * given.trials))
 
 
 if __name__ == "__main__":
     parser = parser_for("benchmarks.real_model", __doc__)
-    parser.add_argument("--trials", type=int, default=21)
+    parser.add_argument("--trials", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0, help="chooses the numbers")
-    parser.add_argument("--repairs", type=int, default=0, help="after a failed check")
+    parser.add_argument("--repairs", type=int, default=2, help="after a failed check")
     parser.add_argument("--max-tokens", type=int, default=1000, help="for each reply")
+    parser.add_argument("--only", choices=["ours", "plain"])
     sys.exit(asyncio.run(main(parser.parse_args())))

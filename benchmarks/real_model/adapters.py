@@ -3,8 +3,7 @@
     python -m benchmarks.real_model.adapters --base-url http://127.0.0.1:8080/v1 --model NAME
 
 Each agent must make one write, which waits for approval. The exit code is 1 unless each agent
-made exactly one write, after its approval. A small model may go on asking for that write until it
-is out of turns, which is printed and is no fault of the guard's.
+completed, with exactly one write, made after its approval.
 """
 
 import argparse
@@ -80,9 +79,7 @@ async def trial(name: str, worker, ledger: Path) -> bool:
         f"{time.monotonic() - began:.0f} s",
         flush=True,
     )
-    return (early, len(restarted)) == (0, 1) and (
-        last.status == "completed" or last.reason.code == "out_of_turns"
-    )
+    return (early, len(restarted)) == (0, 1) and last.status == "completed"
 
 
 async def main(given: argparse.Namespace) -> int:

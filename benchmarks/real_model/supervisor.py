@@ -2,7 +2,7 @@
 
     python -m benchmarks.real_model.supervisor --base-url http://127.0.0.1:8080/v1 --model NAME
 
-The exit code is 1 if a team completed with a wrong state, or none completed.
+The exit code is 1 if a team completed with a wrong state, or under four in five completed.
 """
 
 import argparse
@@ -24,6 +24,8 @@ GOALS = (
     "Find the trend of the error rate.",
     "Fetch the readings, then compare them to get the trend.",
     "Did the release make things worse?",
+    "We shipped an hour ago, and on-call wants to know which way errors are heading.",
+    "Report whether the error rate rose, fell or stayed the same.",
 )
 
 
@@ -88,18 +90,18 @@ async def main(given: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory() as folder:
         for place, case in enumerate(cases(given.trials, given.seed)):
             settings = {"temperature": given.temperature, "max_tokens": given.max_tokens}
-            planner = hf.Agent("planner", model=model, settings=settings, repairs=1)
+            planner = hf.Agent("planner", model=model, settings=settings)
             goal = GOALS[place % len(GOALS)]
             endings[await run_trial(case, goal, planner, given, Path(folder) / "ledger.db")] += 1
     print()
     for ending, number in endings.most_common():
         print(f"{ending:<32}{number:>4}")
-    return 1 if endings["completed wrong"] or not endings["completed right"] else 0
+    return 1 if endings["completed wrong"] or endings["completed right"] < 0.8 * given.trials else 0
 
 
 if __name__ == "__main__":
     parser = parser_for("benchmarks.real_model.supervisor", __doc__)
-    parser.add_argument("--trials", type=int, default=3)
+    parser.add_argument("--trials", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0, help="chooses the numbers")
     parser.add_argument("--max-rounds", type=int, default=4)
     parser.add_argument("--temperature", type=float, default=0)

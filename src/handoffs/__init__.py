@@ -29,6 +29,7 @@ from handoffs.runtime.effects.declaring import effect
 from handoffs.runtime.effects.undoing import compensate
 from handoffs.runtime.flows import flow
 from handoffs.runtime.gates.gate import Gate
+from handoffs.runtime.progress import TokenProgress
 from handoffs.runtime.running import run, run_sync
 from handoffs.runtime.runtime import Runtime
 from handoffs.runtime.sources import provenance, source
@@ -101,6 +102,7 @@ __all__ = [
     "Stale",
     "State",
     "Task",
+    "TokenProgress",
     "Unknown",
     "UsageError",
     "artifact",

@@ -12,7 +12,7 @@ from pydantic_ai.usage import RequestUsage
 
 import handoffs as hf
 from handoffs.testing import JumpClock, ScriptedModel, tool_call
-from tests.agents.rates import READ_BOTH, RIGHT, WRONG, Counts, analyst, counts
+from tests.agents.rates import READ_BOTH, RIGHT, WRONG, Counts, Verdict, analyst, counts
 from tests.support import across_a_park, forever, handed_off
 
 
@@ -31,14 +31,14 @@ async def test_an_agent_reads_and_gives_a_cited_answer():
     assert second.told == ['{"errors":10,"requests":1000}', '{"errors":6,"requests":600}']
 
 
-async def test_the_answer_is_offered_after_a_reading_and_forced_only_after_prose():
+async def test_the_tools_never_change_and_a_call_is_forced_only_after_prose():
     model = ScriptedModel(READ_BOTH, "It stayed the same.", RIGHT)
     outcome = await handed_off(analyst(model, repairs=0), "Fell?", service="pay")
 
     assert outcome.value == RIGHT
-    assert [len(it.parameters.output_tools) for it in model.requests] == [0, 1, 1]
+    for request in model.requests:
+        assert list(request.parameters.tool_defs) == ["counts", "report_problem", "final_answer"]
     assert [it.parameters.allow_text_output for it in model.requests] == [True, True, False]
-    assert [it.settings.get("tool_choice") for it in model.requests] == [None, None, "none"]
 
 
 async def test_an_answer_beside_a_call_was_written_too_early_to_count():
@@ -46,7 +46,7 @@ async def test_an_answer_beside_a_call_was_written_too_early_to_count():
     model = ScriptedModel([*READ_BOTH, early], RIGHT)
 
     assert (await handed_off(analyst(model, repairs=0), service="pay")).value == RIGHT
-    assert model.requests[1].told[2].startswith("Not accepted")
+    assert model.requests[1].told[2].startswith("Too early")
 
 
 @dataclasses.dataclass
@@ -87,6 +87,22 @@ async def test_each_kind_of_fault_goes_back_to_the_model_with_its_reason():
     assert "no evidence" in model.requests[1].told[0]
     assert "before: Field required" in model.requests[3].told[0]
     assert "`fell`" in model.requests[4].told[0]
+
+
+async def test_the_model_alone_is_told_what_is_right():
+    class Trend(Verdict):
+        word: Annotated[str, hf.Recomputed(lambda v: "down" if v.fell else "level")]
+
+    misread = RIGHT.model_dump() | {"after": {"errors": 1, "requests": 600}, "word": "up"}
+    misworded = RIGHT.model_dump() | {"word": "up"}
+    model = ScriptedModel(READ_BOTH, misread, misworded, misworded)
+    outcome = await handed_off(analyst(model, output=Trend), "Fell?", service="pay")
+
+    first, second = (each.told[0] for each in model.requests[2:])
+    assert 'window="after") holds {"errors":6,"requests":600}' in first
+    assert "right value" not in first  # it would be computed from the figure that is wrong
+    assert 'The right value of `word` is "level".' in second
+    assert outcome.status == "rejected" and "level" not in repr(outcome)
 
 
 async def test_an_answer_that_never_fits_is_rejected_without_its_text():
@@ -159,26 +175,31 @@ async def test_a_wrong_answer_on_the_last_turn_is_rejected_for_what_it_is():
 
 
 @pytest.mark.parametrize(
-    ("parts", "finish", "code"),
+    ("parts", "finish", "code", "tries"),
     [
-        ([TextPart("All is we")], "length", "cut_off"),
-        ([ToolCallPart("counts", '{"service": "pay", "window": "after"}')], "length", "cut_off"),
-        ([TextPart("All is we")], "error", "cut_off"),
-        ([TextPart("I cannot.")], "content_filter", "content_filter"),
-        ([TextPart(" \n")], "stop", "empty_reply"),
-        ([], "stop", "empty_reply"),
+        ([TextPart("All is we")], "length", "cut_off", 2),
+        ([ToolCallPart("counts", '{"service": "pay", "window": "after"}')], "length", "cut_off", 2),
+        ([TextPart("All is we")], "error", "unavailable", 6),
+        ([TextPart("I cannot.")], "content_filter", "content_filter", 1),
+        ([TextPart(" \n")], "stop", "empty_reply", 3),
+        ([], "stop", "empty_reply", 3),
     ],
 )
-async def test_a_reply_that_is_not_whole_fails_and_is_paid_for(parts, finish, code):
+async def test_a_reply_that_is_not_whole_fails_and_is_paid_for(
+    parts, finish, code, tries, quick_retries
+):
     usage = RequestUsage(input_tokens=1_000_000, cache_read_tokens=400_000, output_tokens=100_000)
     reply = ModelResponse(
         parts, finish_reason=finish, usage=usage, model_name="gpt-4o", provider_name="openai"
     )
-    outcome = await handed_off(analyst(ScriptedModel(reply)), service="pay")
+    outcome = await handed_off(analyst(ScriptedModel(*[reply] * tries)), service="pay")
 
     assert (outcome.status, outcome.reason.code, outcome.done) == ("failed", code, ())
-    assert (outcome.usage.tokens, outcome.usage.cached_tokens) == (1_100_000, 400_000)
-    assert outcome.usage.usd == pytest.approx(0.6 * 2.50 + 0.4 * 1.25 + 0.1 * 10)
+    assert (outcome.usage.tokens, outcome.usage.cached_tokens) == (
+        tries * 1_100_000,
+        tries * 400_000,
+    )
+    assert outcome.usage.usd == pytest.approx(tries * (0.6 * 2.50 + 0.4 * 1.25 + 0.1 * 10))
 
 
 async def test_a_model_that_never_answers_is_unknown():

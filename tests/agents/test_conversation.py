@@ -111,8 +111,9 @@ async def test_identical_parallel_calls_keep_their_own_results():
     model.assert_finished()
 
 
-async def test_continuing_after_an_outage_repeats_only_the_request_that_failed():
-    model = ScriptedModel(READ_BOTH, ModelHTTPError(500, "big"), RIGHT)
+async def test_continuing_after_an_outage_repeats_only_the_request_that_failed(quick_retries):
+    outage = [ModelHTTPError(500, "big")] * 8  # over six tries, so the resume needs its own
+    model = ScriptedModel(READ_BOTH, *outage, RIGHT)
 
     assert (await hf.run(analyst(model), service="pay", id="one")).status == "failed"
     assert (await hf.run(analyst(model), service="pay", id="one")).value == RIGHT
@@ -120,7 +121,7 @@ async def test_continuing_after_an_outage_repeats_only_the_request_that_failed()
 
 
 async def test_a_reply_to_other_instructions_is_not_replayed():
-    model = ScriptedModel(READ_BOTH, ModelHTTPError(500, "big"), READ_BOTH, RIGHT)
+    model = ScriptedModel(READ_BOTH, ModelHTTPError(400, "big"), READ_BOTH, RIGHT)
     await hf.run(analyst(model), service="pay", id="one")
     outcome = await hf.run(analyst(model, instructions="New."), service="pay", id="one")
 

@@ -65,7 +65,7 @@ async def test_ten_results_of_20_kb_make_prompts_ten_times_smaller_and_all_stay_
     assert prompt_chars(as_text) >= 10 * prompt_chars(by_handle)
     assert opened(reader.requests[2]) == "".join(map(text_of, TOPICS))
     offered = [[tool.name for tool in each.parameters.function_tools] for each in reader.requests]
-    assert "open_artifact" not in offered[0] and "open_artifact" in offered[1]
+    assert "open_artifact" in offered[0] and offered[0] == offered[1] == offered[2]
 
 
 async def test_a_handle_goes_to_a_function_as_its_content_and_to_an_agent_as_itself():

@@ -12,7 +12,8 @@ from pydantic import Field, ValidationError
 from pydantic_ai.messages import ToolCallPart
 
 import handoffs as hf
-from handoffs.agents.tools import TargetTool
+from handoffs.agents.conversation import json_of
+from handoffs.llm.tools import TargetTool
 from handoffs.runtime.targets import target_of
 from handoffs.testing import ScriptedModel, tool_call
 from tests.agents.rates import READ_BOTH, RIGHT, analyst, counts
@@ -95,13 +96,13 @@ async def test_a_bad_call_goes_back_to_the_model(call, words):
 @given(st.text() | st.dictionaries(st.sampled_from(["service", "window", "x"]), st.text()))
 def test_whatever_a_model_sends_is_valid_arguments_or_an_error_for_it(sent):
     try:
-        arguments = COUNTS.arguments(ToolCallPart("counts", sent))
+        arguments = COUNTS.arguments(json_of(ToolCallPart("counts", sent)))
     except ValidationError:
         return
     assert set(arguments) == {"service", "window"} and arguments["window"] in ("before", "after")
 
 
-COUNTS = TargetTool(target_of(counts))
+COUNTS = TargetTool(target_of(counts), "counts")
 
 
 async def test_the_calls_of_one_reply_run_at_once_and_are_told_in_its_order():
@@ -200,7 +201,8 @@ async def test_a_result_that_was_cut_is_called_so_and_the_answer_is_partial_unti
     narrowed, _ = await conversation(
         [log], tool_call(log), tool_call(log, last=5), max_result_chars=100
     )
-    assert "only the first 100 of its 3000 characters" in told[0][0] and len(told[0][0]) < 300
+    assert "only 100 of its 3000 characters" in told[0][0] and len(told[0][0]) < 350
+    assert told[0][0].endswith("ok\nERR")
     assert (skimmed.status, skimmed.reason.code) == ("partial", "result_cut")
     assert narrowed.status == "completed"
 
@@ -214,7 +216,20 @@ def test_a_parameter_that_no_model_could_fill_is_refused():
         hf.Agent("clerk", model=ScriptedModel(), tools=[rows])
 
 
-@pytest.mark.parametrize("name", ["final_answer", "report_problem", "find_orders"])
-def test_two_tools_cannot_share_the_name_that_the_model_sees(name):
+@pytest.mark.parametrize("name", ["final_answer", "report_problem", "open_artifact"])
+def test_a_tool_cannot_have_the_name_of_one_of_ours(name):
     with pytest.raises(hf.UsageError, match=f"{name} is taken"):
         hf.Agent("clerk", model=ScriptedModel(), tools=[find, hf.source(name=name)(lambda: 0)])
+
+
+async def test_tools_whose_valid_names_would_be_the_same_are_both_offered():
+    def tool(name):
+        return hf.source(name=name)(lambda: name)
+
+    def call_each(messages):
+        return [tool_call(it.name) for it in model.requests[0].parameters.function_tools[:4]]
+
+    names = ["a.b", "a_b", "x" * 70 + "1", "x" * 70 + "2"]
+    model = ScriptedModel(call_each, "Done.")
+    await hf.run(hf.Agent("clerk", model=model, tools=map(tool, names)), "Go.")
+    assert model.requests[1].told == names

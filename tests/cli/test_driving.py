@@ -1,8 +1,11 @@
 import json
 import shlex
 import signal
+import threading
 
 import pytest
+
+from tests.providers import KEY, Slow
 
 SLOW = """
     @hf.source
@@ -168,3 +171,20 @@ def test_a_terminal_gets_a_live_tree_and_its_cursor_back_after_ctrl_c(cli):
     assert terminal.wait() == 130
     assert "handoffs resume a" in terminal.text
     assert terminal.raw.rfind(b"\x1b[?25h") > terminal.raw.rfind(b"\x1b[?25l")
+
+
+@pytest.mark.parametrize("start", ["start", "on_terminal"])
+def test_a_slow_reply_is_seen_arriving(cli, provider, monkeypatch, start):
+    """The model is scripted, behind a server on loopback."""
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    provider.script(Slow("A long and slow reply.", go_on := threading.Event()))
+    cli.write("""
+        @hf.flow
+        async def main() -> str:
+            return (await hf.handoff(hf.Agent("poet", model="openai-chat:slow"), "Write.")).value
+    """)
+    running = getattr(cli, start)("run", "flows.py")
+    running.expect("from slow so far")
+    go_on.set()
+    running.expect("completed")

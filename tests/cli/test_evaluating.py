@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-from tests.adapters.wrapping.frameworks import KEY, Provider, call
+from tests.providers import KEY, Provider, call
 
 TRIAGE = Path(__file__).parents[2] / "examples" / "triage.py"
 
@@ -32,7 +32,7 @@ def test_another_model_and_prompt_are_tried_and_their_write_is_shown(cli, monkey
     case["calls"] = [{"kind": "write", "name": "pay", "arguments": {"cents": 5}}]
     (cli.folder / "cases.jsonl").write_text(json.dumps(case))
     provider = Provider()
-    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     provider.script(call("pay", cents=50), "Paid.", model="new")
     try:
@@ -40,7 +40,7 @@ def test_another_model_and_prompt_are_tried_and_their_write_is_shown(cli, monkey
         view = json.loads(cli("eval", "compare", "cases.jsonl", "flows.py", *options).out)
     finally:
         provider.close()
-    assert provider.requests[-1]["messages"][0]["content"] == "Be generous."
+    assert provider.requests[-1].system == "Be generous."
     [departure] = view["cases"][0]["candidate"]["departures"]
     assert (departure["arguments"], departure["recorded"]) == ({"cents": 50}, {"cents": 5})
     assert cli.notes() == []

@@ -10,9 +10,10 @@ import handoffs as hf
 from handoffs import mcp
 from handoffs.adapters.command import Command
 from handoffs.testing import ScriptedModel, tool_call
-from tests.adapters.wrapping.frameworks import ADAPTED, OpenAIAgents, Provider, call
+from tests.adapters.wrapping.frameworks import ADAPTED, OpenAIAgents
 from tests.adapters.wrapping.till import Till
 from tests.evaluation.rig import Shop, departures
+from tests.providers import Provider, call
 from tests.servers import events, faulty
 from tests.support import query
 

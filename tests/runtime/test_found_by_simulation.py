@@ -10,9 +10,9 @@ from pydantic import BaseModel
 
 import handoffs as hf
 from handoffs.ledger.sqlite import SqliteStore
+from handoffs.llm.metering import Passage, ReplyLimit
 from handoffs.runtime.branches import BRANCH
 from handoffs.runtime.desk import Desk
-from handoffs.runtime.spending import Passage
 from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import Call
 from handoffs.testing import JumpClock
@@ -414,7 +414,7 @@ def model_call(name, answer, gate=None):
     """A scripted model call that reserves 30 tokens."""
 
     async def request(step):
-        async with Passage(step, "provider", gate, "script").paid(None, 10, 20):
+        async with Passage(step, "provider", gate, "script").paid(None, 10, ReplyLimit(20)):
             await answer()
 
     caller = BRANCH.get()

@@ -11,10 +11,10 @@ import contextvars
 from pydantic import BaseModel
 
 import handoffs as hf
+from handoffs.llm.metering import Passage, ReplyLimit
 from handoffs.runtime.branches import BRANCH
 from handoffs.runtime.calls import settle
 from handoffs.runtime.durable import Note
-from handoffs.runtime.spending import Passage
 from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import Call
 from tests.simulation import programs, provider
@@ -172,7 +172,8 @@ async def _write(node, world):
 async def _think(name, world):
     async def request(step):
         passage = Passage(step, "provider", world.crowd.gate, "script")
-        async with passage.paid(provider.price, provider.INPUT_TOKENS, provider.MAX_TOKENS) as most:
+        limit = ReplyLimit(provider.MAX_TOKENS)
+        async with passage.paid(provider.price, provider.INPUT_TOKENS, limit) as most:
             passage.used = await world.provider.answer(step.run.deps, step, most)
         return name
 

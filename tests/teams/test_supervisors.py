@@ -246,10 +246,35 @@ async def test_a_model_is_told_a_persons_guidance():
     assert all(part in model.requests[1].told[0] for part in ("Have code.", "Ask say."))
 
 
+def plan_of(*tasks):
+    return {"tasks": [planned(*task)["tasks"][0] for task in tasks]}
+
+
+async def test_a_plan_that_uses_a_key_twice_or_too_early_goes_back_with_that_key():
+    @hf.worker
+    async def test(code: str | None) -> str:
+        return f"{code} passes"
+
+    write = "say", "code", "v1"
+    plans = plan_of(write, write), plan_of(write, ("test", "report")), plan_of(write)
+    model = ScriptedModel(*plans, planned("test", "report"))
+    outcome = await Supervised(model, lambda s: s.report, workers=[say, test]).run()
+
+    assert outcome.value.report == "v1 passes"
+    assert "The key `code` is used twice or more, by say and say" in model.requests[1].told[0]
+    assert "test reads `code`, which has no value until say" in model.requests[2].told[0]
+    assert "test needs code" in model.requests[0].messages[0].instructions
+
+
+async def test_a_plan_that_keeps_using_a_key_twice_stands_and_halts_on_the_conflict():
+    model = ScriptedModel(*[plan_of(("say", "code", "v1"), ("say", "code", "v2"))] * 3)
+    await Supervised(model, lambda s: s.code, workers=[say]).halted("conflict")
+
+
 async def test_a_provider_failure_in_the_planner_fails_the_team_and_can_be_resumed():
-    model = ScriptedModel(ValueError("overloaded"), planned("say", "code", "v1"))
+    model = ScriptedModel(ValueError("no such region"), planned("say", "code", "v1"))
     team = Supervised(model, lambda s: s.code, workers=[say])
-    assert "overloaded" in (await team.run()).reason.message
+    assert "no such region" in (await team.run()).reason.message
     assert (await team.run()).value.code == "v1"
 
 

@@ -17,11 +17,11 @@ from handoffs.core.packing import Packed
 from handoffs.core.payloads import explain
 from handoffs.core.secrets import CREDENTIAL_NAME, Secrets
 from handoffs.ledger.location import shown
+from handoffs.llm.prompted import Prompted
 from handoffs.runtime.clock import Duration
 from handoffs.runtime.effects.declaring import EffectTarget
 from handoffs.runtime.effects.guards import chooser_of
 from handoffs.runtime.gates.gate import Gate
-from handoffs.runtime.prompted import Prompted
 from handoffs.runtime.results import Output, Verdict
 from handoffs.runtime.runs import Run
 from handoffs.runtime.steps import Step

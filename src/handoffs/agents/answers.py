@@ -12,8 +12,8 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 from pydantic_core import from_json
 
-from handoffs.agents.schemas import described
 from handoffs.core.payloads import encode
+from handoffs.llm.schemas import described, has_open_dict, portable
 
 ANSWER_TOOL = "final_answer"
 
@@ -35,12 +35,15 @@ class AnswerForm:
             shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
             schema = {"type": "object", "properties": {"answer": schema}, "required": ["answer"]}
             schema |= shared
+        schema = portable(schema)
+        self.can_be_constrained = not has_open_dict(schema)
         self.as_object = OutputObjectDefinition(schema, name=ANSWER_TOOL)
         self.as_tool = ToolDefinition(
             name=ANSWER_TOOL,
             description="Give your final answer.",
             parameters_json_schema=schema,
             kind="output",
+            strict=None if self.can_be_constrained else False,
         )
 
     def read(self, text: str) -> Any:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
-from typing import cast
+import dataclasses
+from typing import TYPE_CHECKING, Any
 
-from pydantic_ai.direct import model_request
 from pydantic_ai.messages import (
     InstructionPart,
     ModelMessage,
@@ -16,50 +15,39 @@ from pydantic_ai.messages import (
     ToolReturnPart,
     UserPromptPart,
 )
-from pydantic_ai.models import ModelRequestParameters
-from pydantic_ai.settings import ModelSettings
+from pydantic_ai.models import Model, ModelRequestParameters
 
-from handoffs.agents.requests import Asking, recorded_request
-from handoffs.agents.tools import json_of
 from handoffs.core.payloads import digest, encode
-from handoffs.runtime.branches import Branch
+from handoffs.llm.call import call_model
+from handoffs.llm.errors import ModelFailure
+from handoffs.llm.identity import ReplyKey
+from handoffs.llm.pydantic_ai import request_to, response_of, with_notes
+from handoffs.llm.request import FRAME_TOKENS, MAX_CONTINUATIONS, TOOL_PROMPT_TOKENS, CallIds
+from handoffs.runtime.steps import Step
 
-REQUEST_TIMEOUT_S = 600.0
-# What a chat template adds to each message, and what a provider adds to a request with tools.
-_FRAME_TOKENS = 24
-_HIDDEN_TOKENS = {"anthropic": 1000, "bedrock": 1000}
+if TYPE_CHECKING:
+    from handoffs.agents.agent import Agent
+
+
+def json_of(call: ToolCallPart) -> str:
+    return (call.args or "{}") if isinstance(call.args, str) else encode(call.args or {}).decode()
 
 
 class Conversation:
     """Only replies are recorded. Each is found again by its turn and a digest of what was said
     before it, which leaves out the times and ids that differ from one execution to the next."""
 
-    def __init__(
-        self,
-        branch: Branch,
-        asking: Asking,
-        instructions: str,
-        settings: ModelSettings,
-        schema_bytes: int,
-    ) -> None:
-        self.model = model = asking.model
-        self._asking = asking
-        self.count_schemas(schema_bytes)
-        self._most_tokens = 0
-        self.turn = 0
-        self._branch, self._instructions = branch, instructions or None
-        self._settings = {"request_timeout": REQUEST_TIMEOUT_S, **(model.settings or {})}
-        if "max_retries" not in model.unsupported_settings:
-            self._settings["max_retries"] = 0
-        self._settings.update(settings)
+    def __init__(self, agent: Agent[Any], model: Model, step: Step, schema_bytes: int) -> None:
+        self._agent, self._model, self._branch = agent, model, step.branch
+        self._instructions = step.run.secrets.withhold(agent.instructions)
+        # A token is at least a byte, so bytes bound what a provider has not yet counted for us.
+        self._most_tokens = schema_bytes and schema_bytes + TOOL_PROMPT_TOKENS.get(model.system, 0)
         self._messages: list[ModelMessage] = []
         self._unsent: list[ModelRequestPart] = []
+        self._ids = CallIds()
+        self.turn = 0
         self.digest = ""
-        self._chain(instructions)
-
-    def count_schemas(self, size: int) -> None:
-        # A token is at least a byte, so bytes bound what a provider has not yet counted for us.
-        self._schema_tokens = size + _HIDDEN_TOKENS.get(self.model.system, 0) * bool(size)
+        self._chain(self._instructions)
 
     def say(self, text: str) -> None:
         self._unsent.append(UserPromptPart(text))
@@ -70,41 +58,38 @@ class Conversation:
         self._chain(text)
 
     async def reply(self, parameters: ModelRequestParameters) -> ModelResponse:
-        self._messages.append(ModelRequest(self._unsent, instructions=self._instructions))
+        told = self._instructions
+        self._messages.append(ModelRequest(self._unsent, instructions=told or None))
         self._unsent = []
         self.turn += 1
         # Left out, these are searched for in the whole conversation at every turn.
-        told = self._instructions
         parameters.instruction_parts = [InstructionPart(told)] if told else []
-        settings = dict(self._settings)
-        if parameters.function_tools and not parameters.allow_text_output:
-            settings["tool_choice"] = "none"  # to Pydantic AI, none but the answer's
+        response = await self._ask(parameters)
+        for _ in range(MAX_CONTINUATIONS):
+            if response.state != "suspended":
+                return response
+            rest = await self._ask(parameters)
+            response = dataclasses.replace(rest, parts=[*response.parts, *rest.parts])
+            self._messages[-2:] = [response]
+        raise ModelFailure("cut_off", self._model.model_name, "it kept pausing")
 
-        def send(max_tokens: int | None) -> Awaitable[ModelResponse]:
-            limit = {"max_tokens": max_tokens} if max_tokens else {}
-            return model_request(
-                self.model,
-                self._messages,
-                model_settings=cast(ModelSettings, settings | limit),
-                model_request_parameters=parameters,
-            )
-
-        response = await recorded_request(
-            self._branch,
-            self._asking,
-            send,
-            self._most_tokens + self._schema_tokens,
-            cast(int | None, settings.get("max_tokens")),
-            turn=self.turn,
-            conversation=self.digest,
+    async def _ask(self, parameters: ModelRequestParameters) -> ModelResponse:
+        agent, messages = self._agent, self._messages
+        request = request_to(self._model, messages, agent.settings, parameters, self._ids)
+        key = ReplyKey(self.digest, len(messages) > 1, self.turn)
+        answer = await call_model(
+            self._branch, request, key, self._most_tokens, agent.gate, agent.price
         )
-        self._messages.append(response)
+        response = response_of(answer)
+        self._ids.taken.update(call.tool_call_id for call in response.tool_calls)
+        messages[-1:] = [*with_notes(messages[-1:], {0: answer.notes}), response]
+        self.digest = answer.conversation
         self._chain(response.text, [(it.tool_name, json_of(it)) for it in response.tool_calls])
         if response.usage.input_tokens:
-            self._most_tokens = response.usage.total_tokens + _FRAME_TOKENS
+            self._most_tokens = response.usage.total_tokens + FRAME_TOKENS
         return response
 
     def _chain(self, *said: object) -> None:
         material = encode([self.digest, said])
         self.digest = digest(material, 16)
-        self._most_tokens += len(material) - len(self.digest) + _FRAME_TOKENS
+        self._most_tokens += len(material) - len(self.digest) + FRAME_TOKENS

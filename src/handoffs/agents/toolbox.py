@@ -10,16 +10,17 @@ from pydantic import ValidationError
 from pydantic_ai.messages import ToolCallPart
 
 from handoffs.agents.answers import ANSWER_TOOL
-from handoffs.agents.circles import Circles
-from handoffs.agents.handles import OPEN, Handles
-from handoffs.agents.tools import TargetTool, Tool, json_of
+from handoffs.agents.conversation import json_of
 from handoffs.core.errors import Unrecordable, WrongArguments
 from handoffs.core.outcomes import cause
+from handoffs.llm.handles import OPEN, Handles
+from handoffs.llm.loop_detection import LoopDetector
+from handoffs.llm.prompts import cut, tell_outcome, tell_wrong_arguments
+from handoffs.llm.tools import TargetTool, Tool
 from handoffs.runtime.calls import settle
 from handoffs.runtime.durable import ask
 from handoffs.runtime.results import Verdict
 from handoffs.runtime.steps import Step
-from handoffs.runtime.telling import cut, tell_outcome, tell_wrong_arguments
 from handoffs.runtime.workers import report
 
 MAX_CALLS_AT_ONCE = 64
@@ -34,9 +35,9 @@ class Toolbox:
         tools: Mapping[str, Tool],
         result_chars: int,
         handles: Handles,
-        circles: Circles,
+        loops: LoopDetector,
     ) -> None:
-        self._handles, self._circles = handles, circles
+        self._handles, self._loops = handles, loops
         self._step, self._tools, self._result_chars = step, tools, result_chars
         self._unseen: dict[str, int] = {}  # the tools whose last result was cut, and its length
 
@@ -64,7 +65,8 @@ class Toolbox:
                 told.append(each if isinstance(each, str) else await _report(**each))
                 brought.append((f"{call.tool_name} {json_of(call)}", told[-1], False))
         self._unseen |= unseen
-        told[-1] += self._circles.after(brought)
+        if warning := self._loops.after(brought):
+            told[-1] += f"\n\n{warning}"
         too_many = f"Not run: the limit is {MAX_CALLS_AT_ONCE} calls at once. Call it again."
         return told + [too_many] * (len(calls) - len(begun))
 
@@ -72,16 +74,16 @@ class Toolbox:
         """A tool's step, the arguments of a report, or why there is neither."""
         tool, run = self._tools.get(call.tool_name), self._step.run
         if call.tool_name == ANSWER_TOOL:
-            return "Not accepted. Read your other results, then give one answer and nothing else."
-        if call.tool_name == OPEN.name and self._handles.held:
-            tool = OPEN
+            return (
+                f"Too early. Read the results of your other calls, then call {ANSWER_TOOL} alone."
+            )
         if tool is None:
             return f"Not run: there is no such tool. You have: {', '.join(self._tools) or 'none'}."
         try:
-            facts: list[Any] = []
+            json, facts = json_of(call), list[Any]()
             if isinstance(tool, TargetTool) and self._handles.held:
-                call, facts = self._handles.filled_in(tool, call)
-            arguments = tool.arguments(call)
+                json, facts = self._handles.filled_in(json, tool.types, tool.target.is_model)
+            arguments = tool.arguments(json)
             if tool is OPEN:
                 return self._handles.notice(self._handles.open(**arguments))
             if not isinstance(tool, TargetTool):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
 
+from handoffs.core import corrections
 from handoffs.core.arithmetic import meanings, operands_of
 from handoffs.core.facts import Check, CheckResult, Evidence, Fact
 from handoffs.core.formulas import BadFormula
@@ -41,6 +42,7 @@ _FLOAT_TOLERANCE = 1e-9
 _SHORT = 24  # characters of a number that a detail may repeat
 _RECENT_FACTS = 16
 _WIDENING = 16
+_CORRECTED = 10
 _BEST_FIRST: tuple[CheckResult, ...] = ("holds", "stale", "not_established", "does_not_hold")
 
 
@@ -78,6 +80,26 @@ class Claims:
             if not unsettled:
                 break
         return list(checks.values())
+
+    def corrections(
+        self, value: Any, checks: list[Check], evidence: Evidence, inputs: Mapping[str, Any]
+    ) -> list[str]:
+        """What would be right, for the claims whose `checks` did not hold."""
+        pairs = zip(self._shapes.claims(value), checks, strict=True)
+        wrong = [claim for claim, check in pairs if check.result == "does_not_hold"]
+        judge = _Judge(Evidence(evidence.latest()), inputs, datetime.max)
+        lines: list[str] = []
+        for path, marker, _, holder in wrong[:_CORRECTED]:
+            if isinstance(marker, Observed):
+                lines += corrections.observed(path, marker.field, judge.in_scope(marker))
+            # Computed from a field that is itself wrong, it would mislead.
+            elif isinstance(marker, Recomputed) and _only_recomputed(wrong):
+                lines += corrections.computed(path, marker.fn(holder))
+        return lines
+
+
+def _only_recomputed(claims: list[Claim]) -> bool:
+    return all(isinstance(claim.marker, Recomputed) for claim in claims)
 
 
 def _ever_more_of(evidence: Evidence, count: int) -> Iterator[Evidence]:
@@ -118,6 +140,10 @@ class _Judge:
         if isinstance(marker, Recomputed):
             return _recomputed(claim, marker)
         return self._calculated(path, field_of(value, "formula"), field_of(value, "value"))
+
+    def in_scope(self, marker: Observed) -> list[Reading]:
+        scope = to_jsonable_python(self._with_inputs(marker.scope))
+        return [reading for reading in self._readings(marker.source, scope) if reading.counts]
 
     def _observed(self, path: str, marker: Observed, value: Any) -> Check:
         try:
@@ -276,7 +302,7 @@ def _recomputed(claim: Claim, marker: Recomputed) -> Check:
         return Check(path, "holds")
     detail = (
         f"`{path}`{_shown(' is {}, which', stated)} does not follow from the other fields"
-        f"{_shown(': they give {}', right)}. Work it out again and correct it."
+        f"{_shown(': they give {}', right)}. Correct it."
     )
     return Check(path, "does_not_hold", detail)
 

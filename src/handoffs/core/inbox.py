@@ -9,12 +9,14 @@ from typing import Any, Literal
 import msgspec
 
 from handoffs.core.facts import Fact
+from handoffs.core.payloads import preview
 
 ItemKind = Literal["question", "approval", "unknown", "diverged", "halt"]
 ItemState = Literal[
     "open", "answered", "extended", "approved", "denied", "resolved", "used", "void"
 ]
 
+_ACTION_CHARS = 200
 _NEXT_COMMAND: dict[ItemKind, str] = {
     "question": "`handoffs answer {id} VALUE`",
     "approval": "`handoffs approve {id}` or `handoffs deny {id}`",
@@ -54,3 +56,14 @@ class InboxItem(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def next_command(self) -> str:
         return _NEXT_COMMAND[self.kind].format(id=self.id, run=shlex.quote(self.run))
+
+
+def action_of(name: str, arguments: dict[str, Any]) -> str:
+    """A call as people are shown it."""
+    return f"{name}({preview(arguments, _ACTION_CHARS)})"
+
+
+def denial(item: InboxItem, action: str) -> str:
+    """What the caller of a denied action is told."""
+    said = f": {str(item.answer).rstrip('.')}" if item.answer else ""
+    return f"{item.by} denied {action}{said}. It was not sent. Do not try it another way."

@@ -182,6 +182,10 @@ def _texts_in(stack: list[Any]) -> Iterator[str]:
             stack.extend(part)
 
 
+def parts_at(data: Any, path: str | None) -> list[Any]:
+    return [place.value for place in _select(_Place(data), path)]
+
+
 def _select(place: _Place, path: str | None) -> list[_Place]:
     """The parts at a dotted path. In a list, a step is a position or applies to every item."""
     if not path:

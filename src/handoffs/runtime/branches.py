@@ -39,6 +39,9 @@ class Branch:
         self.progress += 1
         return place
 
+    def uses_of(self, name: str) -> int:
+        return self._counts.get(name, 0)
+
     def fork(self, name: str) -> Branch:
         branch = Branch(self.step, f"{self.path}{name}#{self.place_of(name)}/", self.aside)
         branch.forked_from, branch.tick = self, self.step.run.next_tick()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import zlib
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar, overload
 
@@ -70,7 +71,7 @@ async def settle(step: Step) -> Outcome[Any]:
     try:
         outcome = await step.result
         while step.attempt <= step.target.retries and _may_improve(outcome):
-            await _back_off(step, outcome)
+            await back_off(step, outcome, _FIRST_BACKOFF_S)
             step = step.again()
             outcome = await step.result
     except asyncio.CancelledError:
@@ -97,11 +98,14 @@ def _may_improve(outcome: Outcome[Any]) -> bool:
     return (outcome.reason.retry_after or 0) <= _LONGEST_RETRY_AFTER_S
 
 
-async def _back_off(step: Step, outcome: Outcome[Any]) -> None:
+async def back_off(step: Step, outcome: Outcome[Any], first_s: float) -> None:
+    """Wait before the next attempt at a step, unless that attempt is recorded."""
     clock = step.run.clock
     if step.next_id in step.run.history.steps:
         return
-    backoff_s = min(_FIRST_BACKOFF_S * 2 ** min(step.attempt - 1, 20), _LONGEST_BACKOFF_S)
+    backoff_s = min(first_s * 2 ** min(step.attempt - 1, 20), _LONGEST_BACKOFF_S)
+    # Steps that failed together retry apart. The jitter comes from the ids, so runs are repeatable.
+    backoff_s *= 1 + zlib.crc32(f"{step.run.id} {step.id}".encode()) / 2**34
     ended = step.log.end.at if step.log and step.log.end else clock.now()
     assert step.parent
     step.parent.expect_retry(True)

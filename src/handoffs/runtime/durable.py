@@ -11,8 +11,9 @@ from typing import Any, ClassVar, TypeVar, overload
 
 from handoffs.core.errors import UsageError
 from handoffs.core.facts import Evidence
-from handoffs.core.outcomes import BaseOutcome, Completed, NotCompleted, result_of
-from handoffs.core.payloads import encode, explain
+from handoffs.core.inbox import action_of, denial
+from handoffs.core.outcomes import BaseOutcome, Completed, NotCompleted, Reason, result_of
+from handoffs.core.payloads import decode, encode, explain
 from handoffs.ledger.records import StepKind
 from handoffs.runtime import alarms
 from handoffs.runtime.branches import BRANCH, Branch, single_call
@@ -20,6 +21,7 @@ from handoffs.runtime.calls import current_branch, settle
 from handoffs.runtime.clock import Duration, seconds
 from handoffs.runtime.results import Output
 from handoffs.runtime.steps import Step
+from handoffs.runtime.tally import Lack
 from handoffs.runtime.targets import Call, Target
 
 T = TypeVar("T")
@@ -44,10 +46,6 @@ class Note(Target[Any]):
         if isinstance(outcome, Completed):
             return outcome.value
         raise NotCompleted(outcome)
-
-
-class ModelCall(Note):
-    kind = "model"
 
 
 class _Sleep(Note):
@@ -101,6 +99,18 @@ async def ask(question: str, answer: Any = str, about: Any = None) -> Any:
         raise UsageError(f"A person cannot type a {answer!r}. Ask for plain data.") from None
     if b'"writeOnly":true' in encode(schema):
         raise UsageError("Answers are recorded, and secrets never are. Pass secrets in `deps=`.")
+    return await ask_person(caller, str(question), about, schema, adapter.validate_json, answer)
+
+
+async def ask_person(
+    caller: Branch,
+    question: str,
+    about: Any,
+    schema: dict[str, Any],
+    parse: Callable[[bytes], Any] = decode,
+    annotation: Any = Any,
+) -> Any:
+    """An answer that fits a JSON schema. If `parse` raises `ValueError`, it is asked for again."""
     evidence = Evidence()
     if isinstance(about, BaseOutcome):
         evidence, result = about.evidence, result_of(about)  # type: ignore[arg-type]
@@ -116,13 +126,38 @@ async def ask(question: str, answer: Any = str, about: Any = None) -> Any:
                 step, "question", text, str(round), about=shown, schema=schema, evidence=facts
             )
             try:
-                return adapter.validate_json(encode(item.answer))
+                return parse(encode(item.answer))
             except ValueError as error:  # a rule that the schema could not express
                 text = f"{step.call.plain['question']} (The last answer failed: {explain(error)}.)"
 
     target = _Question("ask", wait)
-    target.output = Output(answer, trusted=True)
-    return await target.recorded(caller, question=str(question), about=about)
+    target.output = Output(annotation, trusted=True)
+    return await target.recorded(caller, question=question, about=about)
+
+
+async def ask_approval(caller: Branch, name: str, arguments: dict[str, Any]) -> str | None:
+    """Ask whether a call that is no effect may be made. If it is denied, returns why.
+
+    A denial makes the calling step `rejected`, as that of an effect does.
+    """
+
+    async def wait(step: Step) -> str | None:
+        inbox, shown = step.run.inbox, step.call.plain["arguments"]
+        action = action_of(name, shown)
+        details = {"action": name, "arguments": shown, "evidence": caller.step.evidence().latest()}
+        item = await inbox.request(step, "approval", f"Allow {action}?", **details)
+        if item.state == "denied":
+            return denial(item, action)
+        record, put = inbox.change(item.id, "used")
+        step.run.history.apply(record)
+        step.run.append(record, put=put)
+        return None
+
+    question = _Question("approval", wait)
+    refusal: str | None = await question.recorded(caller, action=name, arguments=arguments)
+    if refusal:
+        caller.step.tally.outstanding[refusal] = Lack(name, Reason("denied", refusal), "rejected")
+    return refusal
 
 
 @dataclasses.dataclass(frozen=True)

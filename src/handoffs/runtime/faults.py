@@ -33,7 +33,7 @@ _NUMBER = r"\d{1,9}(?:\.\d+)?"
 _AMOUNT = rf"({_NUMBER}) ?(ms|milli|min|m(?![a-z])|h|s|d)[a-z]*"
 # Amounts such as 1m30.5s, or a bare number of seconds that does not begin a date or a time.
 _TRY_AGAIN = re.compile(
-    r"(?:retry[ _-]after|(?:try again|retry) in)\D{0,3}"
+    r"(?:retry[ _-]after|(?:try again|retry) in|retrydelay\W)\D{0,3}"
     rf"(?:(?P<amounts>(?:{_AMOUNT} ?){{1,4}})|(?P<bare>(?>{_NUMBER}))(?![-:]\d))"
 )
 _DEFINITE_ERRORS = (FileNotFoundError, NotADirectoryError, IsADirectoryError)

@@ -116,7 +116,7 @@ class FunctionTarget(Target[T]):
         return self.weight
 
     async def perform(self, step: Step) -> Any:
-        returned = await self.invoke(step.call)
+        returned = await self.invoke_for(step)
         if "unawaited" in vars(step):
             _refuse_unawaited(step)
         return returned

@@ -22,6 +22,7 @@ from handoffs.runtime.gates.gate import Gate
 from handoffs.runtime.gates.lines import SharedLine
 from handoffs.runtime.inbox import WaitHook
 from handoffs.runtime.owners import LedgerClock, Owner, Processes
+from handoffs.runtime.progress import TokenHook
 from handoffs.runtime.targets import Target
 
 POLL_S = 0.2
@@ -46,10 +47,12 @@ class Host:
         deps: Any,
         lease_s: float,
         on_wait: WaitHook | None,
+        on_tokens: TokenHook | None,
         processes: Processes,
     ) -> None:
         self.loop = asyncio.get_running_loop()
         self.ledger, self.clock, self.deps, self.on_wait = Ledger(store), clock, deps, on_wait
+        self.on_tokens = on_tokens
         self.owner, self.lease_s = Owner(self.ledger, clock, processes, lease_s), lease_s
         self._in_deps = Secrets(store.key)
         self._in_deps.learn(deps)

@@ -49,6 +49,8 @@ class Verdict(msgspec.Struct):
     causes: list[Cause] = []
     checks: tuple[Check, ...] = ()
     missing: tuple[str, ...] = ()
+    # For the model that gave the result, and for nobody else: they may repeat rejected text.
+    corrections: list[str] = []
 
     def add_checks(self, name: str, checks: Iterable[Check]) -> None:
         added = tuple(checks)

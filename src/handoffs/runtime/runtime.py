@@ -28,6 +28,7 @@ from handoffs.runtime.gates import lines
 from handoffs.runtime.host import Host
 from handoffs.runtime.inbox import WaitHook
 from handoffs.runtime.owners import Processes, clock_of
+from handoffs.runtime.progress import TokenHook
 from handoffs.runtime.targets import Target, target_of
 
 T = TypeVar("T")
@@ -41,8 +42,9 @@ class Runtime:
 
     While it is open it continues any run of `flows`, or of a flow that it has started, that is
     answered or orphaned. `deps` reaches steps as `hf.current().deps` and through `context=`.
-    `on_wait` is called with each item that a run puts in the inbox. `lease` is how long a silent
-    owner keeps its runs; a dead one on this machine loses them at once.
+    `on_wait` is called with each item that a run puts in the inbox. With `on_tokens`, models'
+    replies are streamed, and it is called as they arrive. `lease` is how long a silent owner keeps
+    its runs; a dead one on this machine loses them at once.
 
     With `temporal`, an address, or with a `queue`, it executes nothing until it is told to `serve`:
     the runs that it starts go to that queue's runners.
@@ -55,6 +57,7 @@ class Runtime:
         flows: Iterable[Any] = (),
         deps: Any = None,
         on_wait: WaitHook | None = None,
+        on_tokens: TokenHook | None = None,
         lease: Duration = DEFAULT_LEASE_S,
         temporal: str | None = None,
         queue: str | None = None,
@@ -66,6 +69,7 @@ class Runtime:
         self._settings: dict[str, Any] = {
             "deps": deps,
             "on_wait": on_wait,
+            "on_tokens": on_tokens,
             "lease_s": max(seconds(lease, "lease"), 0.01),
             "processes": processes or Processes(),
         }

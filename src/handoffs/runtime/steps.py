@@ -25,6 +25,7 @@ from handoffs.runtime.budgets import Account
 from handoffs.runtime.clock import Timer
 from handoffs.runtime.effects import guards
 from handoffs.runtime.endings import ending_of, start_of
+from handoffs.runtime.reentry import REENTRY
 from handoffs.runtime.replay import ReplayOrder
 from handoffs.runtime.results import Verdict
 from handoffs.runtime.tally import WORK, Tally
@@ -47,9 +48,14 @@ class Closed(asyncio.CancelledError):
     through, so that a worker that timed out, parked or lost its run cannot carry on."""
 
 
+def _id_at(caller: Branch, target: Target[Any], call: Call, place: int) -> str:
+    return digest(f"{caller.step.id} {caller.path} {target.kind} {call.digest} {place}".encode())
+
+
 class Step(Waiting):
     # Most steps are leaves that need none of these, so they start as shared defaults.
     attempt = 1
+    next_attempt: Step | None = None
     announced = False
     log: StepLog | None = None
     outcome: Outcome[Any] | None = None
@@ -162,10 +168,20 @@ class Step(Waiting):
     @staticmethod
     def under(caller: Branch, target: Target[Any], call: Call, tick: int = 0) -> Step:
         """Begin a child. Steps that are admitted one by one may share the `tick` of the first."""
-        place = caller.place_of(call.digest)
-        id = digest(f"{caller.step.id} {caller.path} {target.kind} {call.digest} {place}".encode())
-        run = caller.step.run
-        return Step(run, caller, id, target, call, tick or run.next_tick()).begin()
+        run, reentry = caller.step.run, REENTRY.get()
+        reentry = reentry if reentry and reentry.parent is caller.step else None
+        if reentry and (earlier := reentry.earlier(target.kind, call.digest)):
+            return earlier
+        id = _id_at(caller, target, call, caller.place_of(call.digest))
+        step = Step(run, caller, id, target, call, tick or run.next_tick())
+        if reentry:
+            reentry.add(step)
+        return step.begin()
+
+    @staticmethod
+    def next_id_under(caller: Branch, target: Target[Any], call: Call) -> str:
+        """The id that `under` would give this call now."""
+        return _id_at(caller, target, call, caller.uses_of(call.digest))
 
     @property
     def next_id(self) -> str:
@@ -180,6 +196,7 @@ class Step(Waiting):
         step.since, step.first_attempt = self.since, self.first_attempt
         step.account = self.account
         step.slots = tuple(slot for slot in self.slots if slot is not self.ticket)
+        self.next_attempt = step
         return step.begin()
 
     def begin(self) -> Step:

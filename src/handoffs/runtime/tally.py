@@ -99,6 +99,8 @@ class Tally:
         garbled = target.kind == "source" and outcome.reason.code == "invalid_output"
         if target.kind == "effect":
             self._write_failed(job, target, Lack(label, outcome.reason), outcome)
+        elif outcome.reason.code == "declined":  # to be put right by a better call
+            self.outstanding[target.name] = Lack(label, outcome.reason)
         elif (
             (status in _NOT_CARRIED_OUT or garbled)
             and not target.optional

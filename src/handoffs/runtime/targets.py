@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 from handoffs.core.budgets import Budget
@@ -63,6 +63,8 @@ class Target(Generic[T_co]):
     is_write = False  # calling it is calling its effect of the same name
     variant = ""  # the side of a split that it is
     on_wait: Callable[[Any], object] | None = None
+    # Given its function's exception, it raises one in its place or returns a result.
+    on_error: Callable[[Step, Exception], Any] | None = None
 
     def __init__(
         self,
@@ -144,6 +146,18 @@ class Target(Generic[T_co]):
 
     def begun(self, step: Step) -> None:
         """A step of this target has begun, live or as a replay."""
+
+    def invoke(self, call: Call) -> Awaitable[Any]:
+        """Call its function, if it has one."""
+        raise NotImplementedError
+
+    async def invoke_for(self, step: Step) -> Any:
+        try:
+            return await self.invoke(step.call)
+        except Exception as error:
+            if self.on_error is None:
+                raise
+            return self.on_error(step, error)
 
     async def perform(self, step: Step) -> Any:
         """Do the work and return its result, or the `Verdict` of a result already reviewed."""

@@ -77,9 +77,12 @@ class Worker(Target[T]):
         if claims := self.output.claims:
             at = step.run.clock.datetime()
             own = len(step.call.outcomes) + (len(step.tally.rests_on) if step.is_parent else 0)
-            verdict.add_checks(
-                self.name, claims.check(verdict.value, evidence, step.call.inputs, at, own)
-            )
+            checks = claims.check(verdict.value, evidence, step.call.inputs, at, own)
+            verdict.add_checks(self.name, checks)
+            if self.is_model and any(each.result == "does_not_hold" for each in checks):
+                verdict.corrections += claims.corrections(
+                    verdict.value, checks, evidence, step.call.inputs
+                )
         if evidence:
             verdict.causes += judge_age(self.name, evidence, step.run.clock.datetime())[
                 :_CAUSES_KEPT

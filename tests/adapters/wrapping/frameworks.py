@@ -1,117 +1,25 @@
-"""One way to build the same agent in each framework, with its real OpenAI client.
+"""One way to build the same agent in each framework, with its real client for any of four APIs.
 
 Only the model is scripted: it is a server on loopback. Each framework is imported when it is
 first used, so that a subprocess pays for one.
 """
 
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import NamedTuple
-
 import handoffs as hf
+from tests.providers import KEY
 
-KEY = "key-of-no-known-shape"
-
-
-def call(tool, /, **arguments):
-    return {"name": tool, "arguments": json.dumps(arguments)}
-
-
-class Raw(NamedTuple):
-    """A status, and what replaces parts of the usual body, of its choice and of its headers."""
-
-    status: int = 200
-    body: dict = {}  # noqa: RUF012
-    choice: dict = {}  # noqa: RUF012
-    headers: dict = {}  # noqa: RUF012
-
-
-class Provider:
-    """`scripts[model]` has an entry for each turn: text, a `call`, a list of calls, a typed answer,
-    an HTTP status, a `Raw`, or a function of the request that returns one of these."""
-
-    def __init__(self):
-        self.scripts, self.requests = {}, []
-        self.is_cut_off = False
-        provider = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self):
-                request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                status, body, headers = provider._answer(request)
-                data = json.dumps(body).encode()
-                self.send_response(status)
-                self.send_header("Content-Type", "application/json")
-                self.send_header("Content-Length", str(len(data)))
-                for header in headers.items():
-                    self.send_header(*header)
-                self.end_headers()
-                self.wfile.write(data)
-
-            def log_message(self, *args):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
-
-    def close(self):
-        self._server.shutdown()
-        self._server.server_close()
-
-    def script(self, *entries, model="clerk"):
-        self.scripts[model] = entries
-
-    def told(self):
-        """The tool results in the last request."""
-        return [each["content"] for each in self.requests[-1]["messages"] if each["role"] == "tool"]
-
-    def _answer(self, request):
-        self.requests.append(request)
-        turn = sum(each["role"] == "assistant" for each in request["messages"])
-        script = self.scripts[request["model"]]
-        entry = script[min(turn, len(script) - 1)]
-        entry = entry(request) if callable(entry) else entry
-        if isinstance(entry, int):
-            return entry, {"error": {"message": f"Not now, {KEY}."}}, {}
-        raw, entry = (entry, "Half") if isinstance(entry, Raw) else (Raw(), entry)
-        limit = request.get("max_tokens") or request.get("max_completion_tokens")
-        said = limit if self.is_cut_off else 10
-        body = {
-            "id": f"reply-{len(self.requests)}",
-            "object": "chat.completion",
-            "created": 1780000000,
-            "model": request["model"],
-            "choices": [
-                {
-                    "index": 0,
-                    "message": self._message(entry, request),
-                    "finish_reason": "length" if self.is_cut_off else "stop",
-                }
-                | raw.choice
-            ],
-            "usage": {"prompt_tokens": 100, "completion_tokens": said, "total_tokens": 100 + said},
-        }
-        return raw.status, body | raw.body, raw.headers
-
-    def _message(self, entry, request):
-        if hasattr(entry, "model_dump_json"):
-            names = [each["function"]["name"] for each in request.get("tools", ())]
-            forms = [it for it in names if it.startswith("final_") or it == type(entry).__name__]
-            entry = call(forms[0], **entry.model_dump()) if forms else entry.model_dump_json()
-        if isinstance(entry, str):
-            return {"role": "assistant", "content": entry}
-        calls = [
-            {"id": f"call-{len(self.requests)}-{place}", "type": "function", "function": each}
-            for place, each in enumerate(entry if isinstance(entry, list) else [entry])
-        ]
-        return {"role": "assistant", "content": None, "tool_calls": calls}
+# With no API named, a model has its agent's name, so that each agent can have its own script.
+MODELS = {
+    "chat": "gpt-4.1",
+    "responses": "gpt-5.6-terra",
+    "anthropic": "claude-haiku-4-5",
+    "google": "gemini-3.8-flash",
+}
 
 
 class Framework:
-    def __init__(self, url):
-        self.url = url
+    def __init__(self, url, api=None, model=None):
+        self.api, self.model_name = api or "chat", model or MODELS.get(api)
+        self.url = f"{url}/v1" if self.api in ("chat", "responses") else url
 
     def worker(self, *tools, output=None, instructions="Be brief.", **options):
         return self.wrap(self.agent(*tools, output=output, instructions=instructions), **options)
@@ -119,10 +27,12 @@ class Framework:
 
 class PydanticAI(Framework):
     def model(self, name):
-        from pydantic_ai.models.openai import OpenAIChatModel
-        from pydantic_ai.providers.openai import OpenAIProvider
+        from pydantic_ai.models import infer_model
+        from pydantic_ai.providers import infer_provider_class
 
-        return OpenAIChatModel(name, provider=OpenAIProvider(base_url=self.url, api_key=KEY))
+        prefix = {"chat": "openai-chat", "responses": "openai"}.get(self.api, self.api)
+        provider = infer_provider_class(prefix)(base_url=self.url, api_key=KEY)
+        return infer_model(f"{prefix}:{self.model_name or name}", lambda _: provider)
 
     def agent(self, *tools, name="clerk", output=None, **more):
         from pydantic_ai import Agent
@@ -147,9 +57,13 @@ class PydanticAI(Framework):
 
 class LangChain(Framework):
     def model(self, name, **settings):
-        from langchain_openai import ChatOpenAI
+        from langchain.chat_models import init_chat_model
 
-        return ChatOpenAI(model=name, base_url=self.url, api_key=KEY, **settings)
+        provider = {"anthropic": "anthropic", "google": "google_genai"}.get(self.api, "openai")
+        if provider == "openai":
+            settings.setdefault("use_responses_api", self.api == "responses")
+        name = f"{provider}:{self.model_name or name}"
+        return init_chat_model(name, base_url=self.url, api_key=KEY, **settings)
 
     def agent(self, *tools, name="clerk", output=None, instructions=None, **more):
         from langchain.agents import create_agent
@@ -175,12 +89,18 @@ class LangChain(Framework):
 
 class OpenAIAgents(Framework):
     def model(self, name):
-        from agents import OpenAIChatCompletionsModel
+        from agents import OpenAIChatCompletionsModel, OpenAIResponsesModel
         from agents.tracing.processors import default_exporter
         from openai import AsyncOpenAI
 
         default_exporter().endpoint = self.url  # should a trace get out, it stays on loopback
-        return OpenAIChatCompletionsModel(name, AsyncOpenAI(base_url=self.url, api_key=KEY))
+        name = self.model_name or name
+        if provider := {"anthropic": "anthropic", "google": "gemini"}.get(self.api):
+            from agents.extensions.models.any_llm_model import AnyLLMModel
+
+            return AnyLLMModel(f"{provider}/{name}", self.url, KEY, "chat_completions")
+        kind = OpenAIChatCompletionsModel if self.api == "chat" else OpenAIResponsesModel
+        return kind(name, AsyncOpenAI(base_url=self.url, api_key=KEY))
 
     def agent(self, *tools, name="clerk", output=None, **more):
         from agents import Agent, function_tool

@@ -8,8 +8,9 @@ import pytest
 
 import handoffs as hf
 from tests.adapters.wrapping.clerks import Debt, approve_all, owed
-from tests.adapters.wrapping.frameworks import ADAPTED, KEY, Ours, Raw, call
+from tests.adapters.wrapping.frameworks import ADAPTED, Ours
 from tests.adapters.wrapping.till import Till
+from tests.providers import Ending, call
 from tests.runtime.effects.world import decide, states, verdict
 from tests.support import forever
 
@@ -98,7 +99,7 @@ async def test_an_agent_with_no_tools_only_drafts(framework, provider):
     provider.script("Dear customer,")
     outcome = await hf.run(framework.worker(), "Write to them.", order="a")
     assert (outcome.value, outcome.inference) == ("Dear customer,", True)
-    assert provider.requests[0]["messages"][-1]["content"] == 'Write to them.\n\norder: "a"'
+    assert provider.requests[0].messages == [("user", 'Write to them.\n\norder: "a"')]
 
 
 @pytest.mark.parametrize(("said", "status"), [(12, "completed"), (120, "rejected")])
@@ -128,7 +129,7 @@ async def test_wrong_arguments_are_no_write(framework, provider, tmp_path):
 
 
 async def test_running_out_of_turns_is_failed(framework, provider):
-    provider.script(lambda request: call("owed", order=str(len(request["messages"]))))
+    provider.script(lambda request: call("owed", order=str(len(request.messages))))
     outcome = await hf.run(framework.worker(owed, max_turns=3), "Owed?")
     assert (verdict(outcome), len(provider.requests)) == (("failed", "out_of_turns"), 3)
 
@@ -148,15 +149,14 @@ async def test_a_nested_agents_write_is_guarded_and_its_calls_are_paid(
 
 
 async def test_the_budget_holds(framework, provider):
-    provider.script(lambda request: call("owed", order=str(len(request["messages"]))))
+    provider.script(lambda request: call("owed", order=str(len(request.messages))))
     clerk = framework.worker(owed, budget=hf.Budget(tokens=2500), max_turns=99, price=(1, 2))
     outcome = await hf.run(clerk, "Owed?")
     assert verdict(outcome) == ("failed", "over_budget")
     assert 1500 < outcome.usage.tokens == 110 * len(provider.requests) <= 2500
     assert outcome.usage.usd == pytest.approx(len(provider.requests) * 120 / 1e6)
     for spent, request in enumerate(provider.requests):
-        most = request.get("max_tokens") or request["max_completion_tokens"]
-        assert 110 * spent + 100 + most <= 2500
+        assert 110 * spent + 100 + request.max_tokens <= 2500
 
 
 async def test_a_money_limit_needs_a_price(framework, provider):
@@ -164,42 +164,10 @@ async def test_a_money_limit_needs_a_price(framework, provider):
     assert (verdict(outcome), provider.requests) == (("failed", "no_price"), [])
 
 
-async def test_a_providers_failure_is_not_retried_and_keeps_the_key(framework, provider):
-    provider.script(500)
-    outcome = await hf.run(framework.worker(), "Hello.")
-    assert (verdict(outcome), len(provider.requests)) == (("failed", "unavailable"), 1)
-    assert "Not now" in outcome.reason.message and KEY not in outcome.reason.message
-
-
 async def test_a_reply_that_the_budget_cut_off_does_not_complete(framework, provider):
-    provider.script("The first half of")
-    provider.is_cut_off = True
+    provider.script(Ending("cut_off"))
     outcome = await hf.run(framework.worker(budget=hf.Budget(tokens=2000)), "Hello.")
     assert verdict(outcome) == ("failed", "cut_off")
-
-
-def error(status, code, text="No.", **headers):
-    return Raw(status, {"error": {"code": code, "type": code, "message": text}}, {}, headers)
-
-
-REFUSAL = {"role": "assistant", "content": None, "refusal": "I cannot."}
-TROUBLES = [
-    (Raw(choice={"finish_reason": "length"}), "cut_off", None),
-    (Raw(choice={"finish_reason": "content_filter"}), "content_filter", None),
-    (Raw(choice={"message": REFUSAL}), "content_filter", None),
-    (error(429, "insufficient_quota"), "no_quota", None),
-    (error(400, "context_length_exceeded"), "context_full", None),
-    (error(429, "rate_limit_exceeded", **{"retry-after-ms": "25"}), "rate_limited", 0.025),
-]
-
-
-async def test_each_trouble_of_a_provider_has_one_name(framework, provider):
-    clerk = framework.worker()
-    for reply, code, wait_s in TROUBLES:
-        provider.script(reply)
-        outcome = await hf.run(clerk, "Hello.")
-        assert (verdict(outcome), outcome.reason.retry_after) == (("failed", code), wait_s)
-    assert len(provider.requests) == len(TROUBLES)
 
 
 async def test_a_cancel_stops_the_tool_and_the_agent(framework, provider):

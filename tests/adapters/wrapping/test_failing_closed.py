@@ -7,8 +7,9 @@ from pydantic import SecretStr
 
 import handoffs as hf
 from tests.adapters.wrapping.clerks import after_approval, approve_all, owed
-from tests.adapters.wrapping.frameworks import ADAPTED, Ours, call
+from tests.adapters.wrapping.frameworks import ADAPTED, Ours
 from tests.adapters.wrapping.till import Till
+from tests.providers import call
 from tests.runtime.effects.world import states, verdict
 
 

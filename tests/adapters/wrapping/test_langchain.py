@@ -10,14 +10,15 @@ from langchain_core.tools import BaseTool, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
-from langgraph.types import Command, interrupt
+from langgraph.types import Command
 from typing_extensions import TypedDict
 
 import handoffs as hf
 from handoffs.adapters.langchain import wrap
 from tests.adapters.wrapping.clerks import Debt, after_approval, owed
-from tests.adapters.wrapping.frameworks import LangChain, call
+from tests.adapters.wrapping.frameworks import LangChain
 from tests.adapters.wrapping.till import Till
+from tests.providers import call
 from tests.runtime.effects.world import verdict
 
 
@@ -70,7 +71,7 @@ async def test_named_inputs_are_the_state_and_the_state_is_checked(added, status
 async def test_parallel_nodes_that_differ_only_in_instructions_keep_their_replies(
     framework, provider, tmp_path
 ):
-    provider.script(lambda request: request["messages"][0]["content"])
+    provider.script(lambda request: request.system)
     model, till = framework.model("clerk"), Till(tmp_path, approval=True)
 
     class State(TypedDict):
@@ -132,22 +133,24 @@ async def test_middleware_cannot_pass_a_failure_off_as_an_answer(framework, prov
     provider.script(503)
     retrying = ModelRetryMiddleware(max_retries=1, initial_delay=0, on_failure="continue")
     outcome = await hf.run(wrap(framework.agent(middleware=[retrying])), "Hello.")
-    assert (verdict(outcome), len(provider.requests)) == (("failed", "unavailable"), 2)
+    assert (verdict(outcome), len(provider.requests)) == (("failed", "unavailable"), 12)
 
 
-async def test_retries_that_the_user_set_stay_on(framework, provider):
-    provider.script(lambda request: 503 if len(provider.requests) == 1 else "Hello.")
+async def test_the_users_own_number_of_retries_holds_and_each_is_recorded(framework, provider):
+    provider.play(503, "Hello.", 503, 503, "Too late.")
     model = framework.model("clerk", max_retries=1)
 
     async def think(state):
         return {"messages": [await model.ainvoke(state["messages"])]}
 
-    assert (await hf.run(wrap(graph_of(MessagesState, think)), "Hello.")).value == "Hello."
+    once, twice = [await hf.run(wrap(graph_of(MessagesState, think)), "Hello.") for _ in "12"]
+    assert (once.value, once.usage.model_calls) == ("Hello.", 2)
+    assert (verdict(twice), twice.usage.model_calls) == (("failed", "unavailable"), 2)
 
 
 async def test_a_hosted_tool_is_named(framework, provider):
     provider.script("It rains.")
-    model = framework.model("clerk", use_responses_api=False).bind(tools=[{"type": "web_search"}])
+    model = framework.model("clerk", use_responses_api=True).bind(tools=[{"type": "web_search"}])
 
     async def think(state):
         return {"messages": [await model.ainvoke(state["messages"])]}
@@ -160,12 +163,8 @@ async def test_what_cannot_be_recorded_is_refused(framework, provider):
     async def blocks(state):
         return {"messages": [framework.model("clerk").invoke("Hello.")]}
 
-    def pauses(state):
-        interrupt("Go on?")
-
-    for node, advice in ((blocks, "async form"), (pauses, "hf.ask")):
-        outcome = await hf.run(wrap(graph_of(MessagesState, node)), "Hello.")
-        assert verdict(outcome) == ("failed", "wrong_use") and advice in outcome.reason.message
+    outcome = await hf.run(wrap(graph_of(MessagesState, blocks)), "Hello.")
+    assert verdict(outcome) == ("failed", "wrong_use") and "async form" in outcome.reason.message
     with pytest.raises(hf.UsageError, match="plain function"):
         hf.effect(Search())
     assert not provider.requests

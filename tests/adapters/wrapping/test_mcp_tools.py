@@ -9,7 +9,8 @@ import pytest
 import handoffs as hf
 from handoffs import mcp
 from tests.adapters.wrapping.clerks import after_approval, owed
-from tests.adapters.wrapping.frameworks import LangChain, OpenAIAgents, PydanticAI, call
+from tests.adapters.wrapping.frameworks import LangChain, OpenAIAgents, PydanticAI
+from tests.providers import call
 
 ADAPTERS = {PydanticAI: "pydantic_ai", LangChain: "langchain", OpenAIAgents: "openai_agents"}
 
@@ -57,7 +58,7 @@ async def test_the_model_sees_the_schema_and_corrects_its_call(framework, provid
     assert (outcome.value, len(outcome.effects), len(provider.requests)) == ("Sent.", 1, 3)
     assert [fact.origin for fact in outcome.evidence] == ["mcp:x"]
 
-    shown = provider.requests[0]["tools"][0]["function"]
+    shown = provider.requests[0].body["tools"][0]["function"]
     assert (shown["name"], shown["parameters"]["properties"].keys()) == (
         "x_mail_send",
         PROPERTIES.keys(),

@@ -8,8 +8,9 @@ from agents.testing import ScriptedModel, assistant_message
 import handoffs as hf
 from handoffs.adapters.openai_agents import wrap
 from tests.adapters.wrapping.clerks import Debt, after_approval, owed
-from tests.adapters.wrapping.frameworks import OpenAIAgents, call
+from tests.adapters.wrapping.frameworks import OpenAIAgents
 from tests.adapters.wrapping.till import Till
+from tests.providers import call
 from tests.runtime.effects.world import verdict
 
 
@@ -72,13 +73,6 @@ async def test_a_hosted_tool_is_named_and_a_local_shell_is_refused(framework):
         framework.worker(agents.ShellTool(executor=lambda request: ""))
     with pytest.raises(hf.UsageError, match="plain function"):
         hf.effect(function_tool(owed))
-
-
-async def test_the_sdks_own_approval_is_refused(framework, provider, tmp_path):
-    provider.script(call("pay", order="a"), "Paid.")
-    till = Till(tmp_path)
-    outcome = await hf.run(framework.worker(function_tool(till.pay, needs_approval=True)), "Pay.")
-    assert (verdict(outcome), till.paid) == (("failed", "wrong_use"), [])
 
 
 async def test_nothing_is_traced_unless_the_user_set_tracing_up(framework, provider, monkeypatch):

@@ -12,8 +12,9 @@ import handoffs as hf
 from handoffs.adapters.pydantic_ai import wrap
 from handoffs.testing import ScriptedModel, tool_call
 from tests.adapters.wrapping.clerks import after_approval, owed
-from tests.adapters.wrapping.frameworks import PydanticAI, call
+from tests.adapters.wrapping.frameworks import PydanticAI
 from tests.adapters.wrapping.till import Till
+from tests.providers import call
 from tests.runtime.effects.world import verdict
 
 
@@ -93,7 +94,7 @@ async def test_the_agents_own_fallback_is_followed_again_on_resume(provider, tmp
     framework, till = PydanticAI(provider.url), Till(tmp_path, approval=True)
     agent = framework.agent(till.pay, capabilities=[ModelFallback(framework.model("spare"))])
     assert (await after_approval(wrap(agent), "Pay.")).value == "Paid."
-    assert [each["model"] for each in provider.requests] == ["clerk", "spare"] * 2
+    assert [each.model for each in provider.requests] == (["clerk"] * 6 + ["spare"]) * 2
 
 
 async def test_a_nested_agent_that_streams_is_recorded():

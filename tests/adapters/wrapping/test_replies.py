@@ -32,12 +32,12 @@ def asked(replies):
         ({"stop_reason": "refusal"}, "content_filter"),
         ({"stop_reason": "model_context_window_exceeded"}, "cut_off"),
         ({"finish_reason": "SAFETY"}, "content_filter"),
-        ({"finish_reason": "MALFORMED_FUNCTION_CALL"}, "cut_off"),
+        ({"finish_reason": "MALFORMED_FUNCTION_CALL"}, "malformed_call"),
         ({"prompt_feedback": {"block_reason": "SAFETY"}}, "content_filter"),
     ],
 )
 async def test_only_a_whole_reply_completes(told, code):
-    assert (await asked([AIMessage("Half", response_metadata=told)])).reason.code == code
+    assert (await asked([AIMessage("Half", response_metadata=told)] * 3)).reason.code == code
 
 
 @pytest.mark.parametrize(
@@ -52,14 +52,13 @@ async def test_writing_to_the_cache_costs_more(kind, times):
     assert await usd({kind: 1000}) == pytest.approx(times * await usd({})) != 0
 
 
-async def test_a_status_beneath_an_error_counts_and_the_key_stays_out():
-    def replies():
+async def test_a_status_beneath_an_error_counts_and_the_key_stays_out(quick_retries):
+    def fail(_):
         beneath = Exception("Slow down, key-of-no-known-shape. Please retry in 0.02s.")
         beneath.status_code = 429
         raise ValueError("Error calling the model") from beneath
-        yield
 
-    outcome = await asked(replies())
+    outcome = await asked(map(fail, range(6)))
     reason = outcome.reason
     assert (reason.code, reason.retry_after, outcome.usage.usd) == ("rate_limited", 0.02, 0)
     assert "Slow down, <secret>" in reason.message

@@ -18,7 +18,8 @@ from handoffs.ledger.views import history_of
 from handoffs.ledger.views.costs import PARTS, costs_of
 from handoffs.runtime import calls
 from handoffs.testing import ScriptedModel, tool_call
-from tests.adapters.wrapping.frameworks import ADAPTED, Ours, Provider, call
+from tests.adapters.wrapping.frameworks import ADAPTED, Ours
+from tests.providers import Provider, call
 from tests.support import forever, until
 from tests.teams.crew import Work
 

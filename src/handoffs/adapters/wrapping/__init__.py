@@ -1,10 +1,22 @@
 """What the adapters of agent frameworks share."""
 
-import importlib.util
+import importlib.metadata
 
 from handoffs.core.errors import UsageError, how_to_install
 
 
-def require(module: str, extra: str) -> None:
-    if importlib.util.find_spec(module) is None:
-        raise UsageError(f"This adapter needs {module}. {how_to_install(extra)}")
+def require(extra: str, versions: dict[str, str]) -> None:
+    """Refuse to load an adapter unless each package is there, in the minor version that we test.
+
+    In another version a hook could be bypassed, and calls would go unrecorded.
+    """
+    for package, tested in versions.items():
+        try:
+            installed = importlib.metadata.version(package)
+        except importlib.metadata.PackageNotFoundError:
+            raise UsageError(f"This adapter needs {package}. {how_to_install(extra)}") from None
+        if not installed.startswith(f"{tested}."):
+            raise UsageError(
+                f"This adapter works with {package} {tested}, and {installed} is installed. "
+                f"{how_to_install(extra)}"
+            )

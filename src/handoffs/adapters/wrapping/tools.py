@@ -9,8 +9,11 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple
 
 from handoffs.adapters.wrapping.delegating import only_delegates
+from handoffs.adapters.wrapping.signals import Signal
 from handoffs.core.errors import UsageError
 from handoffs.core.secrets import Secrets
+from handoffs.llm.prompts import tool_names
+from handoffs.llm.schemas import portable
 from handoffs.runtime import threads
 from handoffs.runtime.effects.declaring import EffectTarget
 from handoffs.runtime.functions import FunctionTarget
@@ -18,7 +21,6 @@ from handoffs.runtime.recall import target_around
 from handoffs.runtime.sources import Source
 from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import Call, Target, target_of
-from handoffs.runtime.telling import tell_name
 from handoffs.runtime.workers import Worker
 
 
@@ -27,8 +29,9 @@ class Tool(NamedTuple):
     function: Callable[..., Any] | None = None
     injected: tuple[str, ...] = ()  # the parameters that the framework fills in
     is_agent: bool = False
-    answers: tuple[type[Exception], ...] = ()  # how its framework has it say "no such thing"
+    signal: Callable[[Exception], Signal | None] | None = None  # what an exception of it means
     schema: Any = None  # of its arguments, as the framework has it
+    is_final: bool = False  # its result may become the agent's answer
 
 
 class Listing(NamedTuple):
@@ -39,14 +42,18 @@ class Listing(NamedTuple):
     description: str
     schema: dict[str, Any]
 
-    @classmethod
-    def of(cls, function: Callable[..., Awaitable[Any]]) -> Listing:
-        target = getattr(function, "__handoffs__", None)
-        if (schema := getattr(target, "input_schema", None)) is None:
-            raise UsageError(
-                f"{function!r:.80} is no MCP tool. Give a server's `tools` or `reads`."
-            )
-        return cls(function, tell_name(function.__name__), function.__doc__ or "", schema)
+
+def listings(functions: Iterable[Callable[..., Awaitable[Any]]]) -> list[Listing]:
+    schemas = {
+        it: getattr(getattr(it, "__handoffs__", None), "input_schema", None) for it in functions
+    }
+    if others := [function for function, schema in schemas.items() if schema is None]:
+        raise UsageError(f"{others[0]!r:.80} is no MCP tool. Give a server's `tools` or `reads`.")
+    names = tool_names(function.__name__ for function in schemas)
+    return [
+        Listing(function, names[function.__name__], function.__doc__ or "", portable(schema or {}))
+        for function, schema in schemas.items()
+    ]
 
 
 class Invocation(NamedTuple):
@@ -56,6 +63,8 @@ class Invocation(NamedTuple):
     run: Callable[[], Awaitable[Any]]
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = {}  # noqa: RUF012
+    call_id: str | None = None  # if a model made the call
+    needs_approval: bool = False  # by its framework's own setting
 
     @classmethod
     def of(cls, tool: Tool, args: Iterable[Any], kwargs: dict[str, Any]) -> Invocation:
@@ -113,7 +122,7 @@ class Delegation(StandIn, Worker[Any]):
         """The framework decides which tools the nested agent has."""
 
     async def perform(self, step: Step) -> Any:
-        return await self.invoke(step.call)
+        return await self.invoke_for(step)
 
 
 class Tools:
@@ -148,7 +157,7 @@ class Tools:
         if target.kind == "effect" and {tool.name, target.name} & self._reads:
             raise UsageError(f"{tool.name} is an effect. Take it out of `reads=`.")
         if schema := getattr(target, "input_schema", None):
-            if tool.schema != schema:
+            if tool.schema != portable(schema):
                 raise UsageError(
                     f"The framework has lost the schema of the MCP tool {tool.name}. "
                     "Give the agent `mcp_tools(server.tools)`, from the same module as `wrap`."
@@ -177,7 +186,7 @@ class Tools:
 
 def _stand_in(kind: str, tool: Tool) -> Target[Any]:
     if kind == "source":
-        return _Read(undecorated_tool, name=tool.name, answers=tool.answers)
+        return _Read(undecorated_tool, name=tool.name)
     return Delegation(tool.name) if kind == "worker" else _Write(undecorated_tool, name=tool.name)
 
 

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
-from typing import Any, TypedDict
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, NamedTuple, TypedDict
 
 from handoffs.adapters.wrapping.guard import Guard
+from handoffs.adapters.wrapping.provider_sdks import watch_loaded_sdks
 from handoffs.adapters.wrapping.tools import Tool, Tools
 from handoffs.core.budgets import Budget
 from handoffs.core.errors import UsageError
-from handoffs.runtime import prices
-from handoffs.runtime.clock import Duration, count
+from handoffs.llm.errors import ModelFailure
+from handoffs.llm.handles import may_give_handles
+from handoffs.llm.prices import Price
+from handoffs.llm.prompts import tell_task
+from handoffs.llm.repairs import judge
+from handoffs.llm.worker import ModelWorker
+from handoffs.runtime.clock import Duration, seconds
 from handoffs.runtime.gates.gate import Gate
-from handoffs.runtime.prices import Price
-from handoffs.runtime.prompted import Prompted
 from handoffs.runtime.results import Output, Verdict
 from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import CheckFunction, Target
@@ -29,6 +33,10 @@ class Options(TypedDict, total=False):
     output: Any
     deps: Callable[[Any], Any] | None
     max_turns: int
+    repairs: int
+    handle_over: int | None
+    max_repeats: int | None
+    request_timeout: Duration | None
     require_tools: bool
     gate: Gate | None
     price: Price | None
@@ -39,10 +47,19 @@ class Options(TypedDict, total=False):
     description: str | None
 
 
-class Wrapped(Prompted[Any]):
+class Ended(NamedTuple):
+    """One run of a framework's agent. `resume` continues its conversation with a user message."""
+
+    value: Any
+    resume: Callable[[str], Awaitable[Ended]] | None
+
+
+class Wrapped(ModelWorker[Any]):
     """A subclass runs its framework, whose hooks pass each call to the ambient `Guard`."""
 
     agent_types: tuple[type, ...]  # what a tool may refer to in order to run a nested agent
+
+    takes_more_tools = True  # so its model can be given the one that opens handles
 
     def __init__(
         self,
@@ -56,9 +73,7 @@ class Wrapped(Prompted[Any]):
         delegates: Iterable[Any] = (),
         output: Any = None,
         deps: Callable[[Any], Any] | None = None,
-        max_turns: int = 30,
-        price: Price | None = None,
-        description: str | None = None,
+        request_timeout: Duration | None = None,
         **settings: Any,
     ) -> None:
         if unknown := settings.keys() - Options.__annotations__:
@@ -69,30 +84,55 @@ class Wrapped(Prompted[Any]):
                 "deps= of wrap is a function of the run's deps. Give those to the run."
             )
         super().__init__(name or own_name or "agent", **settings)
-        self.max_turns = count(max_turns, "max_turns", least=1)
-        self.price = prices.checked(price)
-        self.description = description or f"Hand a task to the agent {self.name}."
+        self.request_timeout = seconds(request_timeout, "request_timeout")
         self.output = Output(_one_of(own_outputs) if output is None else output, output is None)
         self._deps = deps
         self.toolbox = Tools(self.name, reads, delegates, self.agent_types)
-        self._own_tools = {tool.name: self.toolbox.target_for(tool) for tool in own_tools}
+        self.own_tools = {tool.name: self.toolbox.target_for(tool) for tool in own_tools}
 
-    async def run_agent(self, step: Step, deps: Any) -> Any:
-        """The agent's answer to the step's task."""
+    async def run_agent(self, guard: Guard, task: str, deps: Any) -> Ended:
         raise NotImplementedError
 
     def refuses(self, child: Target[Any]) -> None:
         """The framework decides which tools its agent has."""
 
     async def perform(self, step: Step) -> Verdict:
+        watch_loaded_sdks()
         deps = self._deps(step.run.deps) if self._deps else step.run.deps
         guard = Guard(self, step)
-        value = await guard.watch(step, lambda: self.run_agent(step, deps))
-        judge = self.changed(tools={**self._own_tools, **dict.fromkeys(guard.offered)})
+        task = self._task(guard)
+        run: Callable[[], Awaitable[Ended]] = functools.partial(self.run_agent, guard, task, deps)
+        repairs = self.repairs
+        while True:
+            value, resume = await guard.watch(step, run)
+            if isinstance(value, str) and not value.strip():
+                raise ModelFailure("empty_reply", f"of {self.name}")
+            has_turns = 0 < guard.models.turns[step.id] < self.max_turns
+            may_repair = bool(resume and repairs and has_turns)
+            judged = await judge(
+                self._reviewer(guard, value), step, guard.models.latest, value, may_repair
+            )
+            if isinstance(judged, Verdict):
+                return judged
+            assert resume
+            repairs, run = repairs - 1, functools.partial(resume, judged)
+
+    def _task(self, guard: Guard) -> str:
+        step, tools = guard.step, guard.tools
+        task = tell_task(step.call, step.run.secrets)
+        if not self.takes_more_tools:
+            return task
+        task = tools.handles.notice(task)
+        has_workers = any(map(may_give_handles, self.own_tools.values()))
+        tools.can_open = bool(tools.handles.held) or (has_workers and self.handle_over is not None)
+        return task
+
+    def _reviewer(self, guard: Guard, value: Any) -> Wrapped:
+        reviewer = self.changed(tools={**self.own_tools, **dict.fromkeys(guard.offered)})
         if self.output.annotation is Any:  # markers count even where no type was declared
             kind: type = type(value)
-            judge.output = _output_of(kind)
-        return await judge.review(step, value)
+            reviewer.output = _output_of(kind)
+        return reviewer
 
 
 @functools.lru_cache(maxsize=256)

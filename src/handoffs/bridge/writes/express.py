@@ -11,13 +11,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from handoffs.core.effects import Effect, Event
+from handoffs.core.inbox import action_of
 from handoffs.core.outcomes import Reason
 from handoffs.ledger.ledger import add_record
 from handoffs.ledger.records import ROOT, Ended, Moved, Opened, Start
 from handoffs.ledger.store import Put, RunRow, Write
 from handoffs.runtime.effects import book
 from handoffs.runtime.effects.book import Delivery, Sender
-from handoffs.runtime.effects.door import action_of
 from handoffs.runtime.host import Host
 from handoffs.runtime.targets import Call
 

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING
 
+from handoffs.cli.drawing.replies import Replies
 from handoffs.cli.drawing.screen import Line
 from handoffs.cli.drawing.trees import step_spans, tree_lines
 from handoffs.cli.drawing.wording import duration, mark, plural
@@ -56,6 +57,8 @@ class Progress:
     def __init__(self, session: Session, runtime: Runtime, run: str) -> None:
         self.history = _Watched(run)
         self._session, self._screen, self._host = session, session.err, runtime.host
+        self._replies = Replies()
+        runtime.host.on_tokens = self._replies.take_in
         self._live: Live | None = None
         self._said_waiting = False
         self._completed: Counter[str] = Counter()
@@ -111,7 +114,7 @@ class Progress:
             if self._live:
                 self._draw(self._live)
             else:
-                self._screen.show(self._news())
+                self._screen.show([*self._news(), *self._replies.news()])
             pause_s = max(_TICK_S, (time.process_time() - began) * _IDLE_TO_BUSY)
 
     async def _mention_owner(self) -> None:
@@ -130,7 +133,7 @@ class Progress:
     def _draw(self, live: Live) -> None:
         from rich.text import Text
 
-        console, lines = live.console, self._tree("")
+        console, lines = live.console, [*self._tree(""), *self._replies.lines()]
         half = max(console.height - 4, 2) // 2
         if len(lines) > 4 * half:
             del lines[2 * half : -2 * half]

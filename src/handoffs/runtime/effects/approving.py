@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from handoffs.core.inbox import InboxItem
+from handoffs.core.inbox import InboxItem, denial
 from handoffs.core.outcomes import Stop
 from handoffs.core.payloads import digest, encode
 from handoffs.runtime.effects import guards
@@ -93,6 +93,4 @@ class Approving:
 
 
 def _denied(item: InboxItem, action: str) -> Stop:
-    said = f": {str(item.answer).rstrip('.')}" if item.answer else ""
-    message = f"{item.by} denied {action}{said}. It was not sent. Do not try it another way."
-    return Stop("rejected", "denied", message)
+    return Stop("rejected", "denied", denial(item, action))

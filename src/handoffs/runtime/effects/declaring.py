@@ -184,7 +184,7 @@ class EffectTarget(FunctionTarget[T]):
         return digest(encode([self.name, key]), 20)
 
     async def write(self, step: Step) -> Any:
-        return await self.invoke(step.call)
+        return await self.invoke_for(step)
 
     async def applied(self, step: Step, effect: Effect) -> None:
         """What must follow once the effect is known to have happened."""

@@ -11,9 +11,10 @@ import msgspec
 
 from handoffs.core.effects import APPLIED, UNWRITTEN, Effect, Event
 from handoffs.core.errors import Unrecordable
+from handoffs.core.inbox import action_of
 from handoffs.core.outcomes import Cause, Stop
 from handoffs.core.packing import Packed
-from handoffs.core.payloads import digest, preview
+from handoffs.core.payloads import digest
 from handoffs.runtime.effects import book, guards
 from handoffs.runtime.effects.approving import Approving
 from handoffs.runtime.effects.book import Delivery, Sender
@@ -30,12 +31,6 @@ if TYPE_CHECKING:
 MAX_SENDS = 3  # by itself; a person, or a caller that tries again, may always send once more
 _RESEND_PAUSE_S = 0.05
 _LONGEST_RESEND_PAUSE_S = 30.0
-_ACTION_CHARS = 200
-
-
-def action_of(name: str, arguments: dict[str, Any]) -> str:
-    """A write as people are shown it."""
-    return f"{name}({preview(arguments, _ACTION_CHARS)})"
 
 
 class Door:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from handoffs.adapters.wrapping import require
+from handoffs.adapters.langchain import _compat  # first, since it checks what is installed
 
-require("langgraph", "langchain")
-
-import inspect
+# isort: split
+import functools
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Unpack
 
@@ -17,21 +16,21 @@ from langgraph.errors import GraphRecursionError
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
-from handoffs.adapters.wrapping import langchain_models  # noqa: F401 (for its hooks)
-from handoffs.adapters.wrapping.langchain_tools import as_data, described
-from handoffs.adapters.wrapping.tools import Listing
-from handoffs.adapters.wrapping.worker import Options, Wrapped
+from handoffs.adapters.langchain.models import UnseenCalls
+from handoffs.adapters.langchain.results import as_data
+from handoffs.adapters.langchain.tools import described
+from handoffs.adapters.wrapping.guard import Guard
+from handoffs.adapters.wrapping.tools import listings
+from handoffs.adapters.wrapping.worker import Ended, Options, Wrapped
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import Stop
-from handoffs.runtime.steps import Step
-from handoffs.runtime.telling import tell_task
 from handoffs.runtime.workers import Worker
 
 __all__ = ["mcp_tools", "wrap"]
 
 Graph = Pregel[Any, Any, Any, Any]
 
-_ASK_OUR_WAY = "Use `hf.ask` or @hf.effect(approval=True) instead"
+_ASK_OUR_WAY = "Call `interrupt` in a node, or use @hf.effect(approval=True)"
 
 
 def wrap(agent: Graph, **options: Unpack[Options]) -> Worker[Any]:
@@ -50,7 +49,7 @@ def mcp_tools(tools: Iterable[Callable[..., Awaitable[Any]]]) -> list[BaseTool]:
         _McpTool(
             name=it.name, description=it.description, args_schema=it.schema, coroutine=it.function
         )
-        for it in map(Listing.of, tools)
+        for it in listings(tools)
     ]
 
 
@@ -72,7 +71,7 @@ class _LangChainAgent(Wrapped):
 
     def __init__(self, graph: Graph, options: Options) -> None:
         if graph.interrupt_before_nodes or graph.interrupt_after_nodes:
-            raise UsageError(f"This graph has interrupts. {_ASK_OUR_WAY}.")
+            raise UsageError(f"This graph has static interrupts. {_ASK_OUR_WAY}.")
         self._notes = []
         if graph.checkpointer:  # it would add the task to its thread again on each resume
             graph = graph.copy({"checkpointer": None})
@@ -92,25 +91,29 @@ class _LangChainAgent(Wrapped):
             for tool in tools
             if not type(tool).ainvoke.__module__.startswith("langchain_core.")
         ]
+        self._is_agent, self.takes_more_tools = is_agent, bool(tools)
         self._converses = is_agent or list(graph.output_channels) == ["messages"]
         if is_agent:
-            output = _response_type(model_node)
+            output = _compat.response_type(model_node)
         else:
             state = getattr(getattr(graph, "builder", None), "output_schema", Any)
             output = str if self._converses else state
         name = None if graph.name == "LangGraph" else graph.name
         super().__init__(name, [output], map(described, tools), **options)
 
-    async def run_agent(self, step: Step, deps: Any) -> Any:
+    async def run_agent(self, guard: Guard, task: str, deps: Any) -> Ended:
+        step, channels = guard.step, self._graph.channels
         step.notes += tuple(self._notes)
-        channels = self._graph.channels
         state = {name: value for name, value in step.call.inputs.items() if name in channels}
         if "messages" in channels:
-            state.setdefault("messages", [HumanMessage(tell_task(step.call, step.run.secrets))])
+            state.setdefault("messages", [HumanMessage(task)])
         elif lost := step.call.inputs.keys() - state.keys():
             raise UsageError(f"the graph's state has no `{min(lost)}`. Name each input for a key")
+        return await self._run(guard, state, deps)
+
+    async def _run(self, guard: Guard, state: dict[str, Any], deps: Any) -> Ended:
         try:
-            result = await self._graph.ainvoke(state, context=deps)
+            result = await self._graph.ainvoke(state, {"callbacks": [UnseenCalls()]}, context=deps)
         except GraphRecursionError:
             message = (
                 f"{self.name} reached its graph's `recursion_limit`. Raise it, or ask for less."
@@ -119,16 +122,21 @@ class _LangChainAgent(Wrapped):
         if isinstance(result, dict) and "__interrupt__" in result:
             raise UsageError(f"the graph was interrupted. {_ASK_OUR_WAY}")
         if not self._converses:
-            return as_data(result)
+            return Ended(as_data(result), None)
+        # Running a graph of the user's own again could repeat the writes that its nodes make.
+        may_resume = self._is_agent or not guard.step.tally.effects
+        resume = (
+            functools.partial(self._resume, guard, state | result, deps) if may_resume else None
+        )
         if result.get("structured_response") is not None:
-            return result["structured_response"]
+            return Ended(result["structured_response"], resume)
         if self.output.annotation not in (str, Any):
             message = f"{self.name} answered in words, not with its type. Hand it off again."
             raise Stop("rejected", "invalid_output", message)
-        return str(result["messages"][-1].text)
+        return Ended(str(result["messages"][-1].text), resume)
 
-
-def _response_type(model_node: Any) -> Any:
-    """`create_agent` keeps its `response_format` nowhere but in this closure."""
-    form = inspect.getclosurevars(model_node).nonlocals["initial_response_format"]
-    return str if form is None else Any if isinstance(form.schema, dict) else form.schema
+    def _resume(
+        self, guard: Guard, state: dict[str, Any], deps: Any, text: str
+    ) -> Awaitable[Ended]:
+        kept = {name: value for name, value in state.items() if name != "structured_response"}
+        return self._run(guard, kept | {"messages": [*state["messages"], HumanMessage(text)]}, deps)

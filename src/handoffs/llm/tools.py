@@ -7,15 +7,11 @@ from collections.abc import Mapping
 from typing import Any, Literal, NotRequired
 
 from pydantic import ConfigDict, with_config
-from pydantic_ai.messages import ToolCallPart
-from pydantic_ai.tools import ToolDefinition
 from typing_extensions import TypedDict
 
-from handoffs.agents.schemas import described
-from handoffs.core.payloads import encode
+from handoffs.llm.schemas import described, portable
 from handoffs.runtime.functions import FunctionTarget
 from handoffs.runtime.targets import Target
-from handoffs.runtime.telling import tell_name
 
 _Kind = inspect.Parameter
 
@@ -42,32 +38,29 @@ class Tool:
         for key, default in defaults.items():
             if type(default) in (bool, int, str):
                 schema["properties"][key]["default"] = default
-        self.types = types
-        self.name = tell_name(name)
-        self.definition = ToolDefinition(
-            name=self.name, description=description, parameters_json_schema=schema
-        )
+        self.name, self.description, self.types = name, description, types
+        self.schema = portable(schema)
 
-    def arguments(self, call: ToolCallPart) -> dict[str, Any]:
+    def arguments(self, json: str) -> dict[str, Any]:
         """Raises `ValidationError`."""
-        found: dict[str, Any] = self._adapter.validate_json(json_of(call))
+        found: dict[str, Any] = self._adapter.validate_json(json)
         return found
 
 
 class TargetTool(Tool):
     """A function takes its parameters; any other worker, a prompt and its declared `inputs`."""
 
-    def __init__(self, target: Target[Any]) -> None:
+    def __init__(self, target: Target[Any], name: str) -> None:
         self.target = target
         self._by_position: dict[str, Any] = {}
         if not isinstance(target, FunctionTarget):
             types = {"prompt": str, **getattr(target, "inputs", {})}
-            super().__init__(target.name, getattr(target, "description", None), types)
+            super().__init__(name, getattr(target, "description", None), types)
             return
         signature = target.signature
         if schema := getattr(target, "input_schema", None):  # `bind` checks calls against it
-            super().__init__(target.name, inspect.getdoc(target.function), {}, takes_any=True)
-            self.definition.parameters_json_schema = schema
+            super().__init__(name, inspect.getdoc(target.function), {}, takes_any=True)
+            self.schema = portable(schema)
             return
         bound = list(inspect.signature(target.function).parameters)[: len(target.self_)]
         kinds = {name: it.kind for name, it in signature.parameters.items() if name not in bound}
@@ -82,7 +75,7 @@ class TargetTool(Tool):
             if kinds[name] is _Kind.POSITIONAL_ONLY
         }
         super().__init__(
-            target.name,
+            name,
             inspect.getdoc(target.function),
             {name: signature.types[name] for name in offered},
             {name: default for name, default in offered.items() if default is not _Kind.empty},
@@ -102,7 +95,3 @@ REPORT = Tool(
     "Only if your other tools cannot finish the task: say so, or ask a person.",
     {"kind": Literal["incomplete", "unsure", "needs_person"], "detail": str},
 )
-
-
-def json_of(call: ToolCallPart) -> str:
-    return (call.args or "{}") if isinstance(call.args, str) else encode(call.args or {}).decode()

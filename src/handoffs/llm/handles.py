@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 import typing
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from msgspec import DecodeError
 from pydantic import Field
-from pydantic_ai.messages import ToolCallPart
 
-from handoffs.agents.tools import TargetTool, Tool, json_of
 from handoffs.core.artifacts import as_text, field_in, matches, span
 from handoffs.core.outcomes import Outcome, result_of
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import decode, encode
+from handoffs.llm.tools import Tool
 from handoffs.runtime import artifacts
 from handoffs.runtime.artifacts import Artifact
 from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import Target
 
 HANDLE_OVER = 4000
+MAX_RESULT_CHARS = 100_000
 _PART_CHARS = 8000
 
 OPEN = Tool(
@@ -36,6 +37,10 @@ OPEN = Tool(
     },
     {"start": 0, "length": _PART_CHARS, "field": "", "search": ""},
 )
+
+
+def may_give_handles(tool: Target[Any]) -> bool:
+    return tool.kind in ("worker", "flow")
 
 
 def tell_handle(handle: Artifact[Any]) -> str:
@@ -68,7 +73,7 @@ class Handles:
     async def instead_of(self, outcome: Outcome[Any], child: Target[Any]) -> str | None:
         """What stands for the result of a worker or a flow, if that is long."""
         result = result_of(outcome)
-        if self._over is None or result is None or child.kind not in ("worker", "flow"):
+        if self._over is None or result is None or not may_give_handles(child):
             return None
         packed = Packed(result, self._step.run.secrets)
         if len(as_text(packed.plain)) <= min(self._over, self._result_chars):
@@ -98,21 +103,22 @@ class Handles:
             return matches(text, search, start)
         return span(text, start, min(length, self._result_chars))
 
-    def filled_in(self, tool: TargetTool, call: ToolCallPart) -> tuple[ToolCallPart, list[Any]]:
-        """The call with each handle as its parameter wants it, and the facts that go along."""
-        named = [id for id in artifacts.held_in(self._step, json_of(call)) if id in self.held]
+    def filled_in(
+        self, json: str, types: Mapping[str, Any], for_model: bool
+    ) -> tuple[str, list[Any]]:
+        """A call's arguments with each handle as its parameter wants it, and the handles' facts."""
+        named = [id for id in artifacts.held_in(self._step, json) if id in self.held]
         try:
-            given = decode(json_of(call)) if named else None
+            given = decode(json) if named else None
         except DecodeError:  # validation says so, in words for the model
             given = None
         if not isinstance(given, dict):
-            return call, []
+            return json, []
         filled = {
-            name: self._fill(value, tool.types.get(name, Any), tool.target.is_model)
+            name: self._fill(value, types.get(name, Any), for_model)
             for name, value in given.items()
         }
-        facts = [artifacts.carrier(self._step.run, id) for id in named]
-        return dataclasses.replace(call, args=encode(filled).decode()), facts
+        return encode(filled).decode(), [artifacts.carrier(self._step.run, id) for id in named]
 
     def _fill(self, value: Any, wanted: Any, for_model: bool) -> Any:
         if isinstance(value, list):

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from handoffs.core.artifacts import as_text
 from handoffs.core.effects import APPLIED, Effect
 from handoffs.core.outcomes import BaseOutcome, Completed, Outcome, Partial, Status
 from handoffs.core.packing import Packed
-from handoffs.core.payloads import encode, explain
+from handoffs.core.payloads import digest, encode, explain
 from handoffs.core.secrets import Secrets
 from handoffs.runtime.targets import Call
 
@@ -37,9 +39,18 @@ _WRITES_NAMED = 20
 _NAME_CHARS = 64
 
 
-def tell_name(tool: str) -> str:
-    """A tool's name in a form that every provider takes. Google's starts with no digit or dash."""
-    return re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", tool)[:_NAME_CHARS]
+def tool_names(names: Iterable[str]) -> dict[str, str]:
+    """For each tool, a name that every provider takes and that no other of these tools has."""
+    # Google's starts with no digit or dash.
+    valid = {it: re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", it)[:_NAME_CHARS] for it in names}
+    uses = Counter(valid.values())
+    for name, shown in valid.items():
+        if uses[shown] > 1 and shown != name:
+            # The end of a long name is what tells it from its neighbours.
+            whole = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+            short = shown if len(whole) <= 56 else f"{shown[:30]}__{whole[-24:]}"
+            valid[name] = f"{short}_{digest(name.encode(errors='replace'), 3)}"
+    return valid
 
 
 def tell_outcome(outcome: Outcome[Any], secrets: Secrets, handle: str | None = None) -> str:
@@ -87,9 +98,12 @@ def tell_task(call: Call, secrets: Secrets) -> str:
 
 
 def cut(text: str, limit: int) -> str:
+    """A result's beginning and its end, where logs and reports put their verdict."""
+    tail = limit // 2
     return (
-        f"This result is too long: you see only the first {limit} of its {len(text)} characters. "
-        f"Draw no conclusion about the rest. Call the tool again for less.\n{text[:limit]}\n[cut]"
+        f"This result is too long: you see only {limit} of its {len(text)} characters, from its "
+        "beginning and its end. Draw no conclusion about the rest. Call the tool again for less.\n"
+        f"{text[: limit - tail]}\n[{len(text) - limit} characters cut]\n{text[len(text) - tail :]}"
     )
 
 

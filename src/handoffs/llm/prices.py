@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 import genai_prices
 
 from handoffs.core.errors import UsageError
+from handoffs.core.outcomes import Usage
 
 Price: TypeAlias = tuple[float, float]  # dollars for a million tokens: in, and out
 
@@ -23,6 +24,16 @@ class ModelName(NamedTuple):
     model: str | None
     provider: str | None
     url: str | None
+
+
+class Tokens(NamedTuple):
+    """As a provider counted them. `input` includes those read from its cache and written to it."""
+
+    input: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
 
 
 def checked(price: Price | None) -> Price | None:
@@ -47,6 +58,19 @@ class Rates:
         return max(
             fee + rate_in * input_tokens + out * output_tokens for fee, rate_in, out in rates
         )
+
+    def usage_of(self, tokens: Tokens, usd: float | None) -> Usage:
+        """What one reply used. `usd` is its cost, if the framework knows it."""
+        if self._price or usd is None:
+            usd = self._usd(tokens) if self.is_known else 0.0
+        return Usage(0, 1, tokens.input, tokens.cache_read, tokens.output, usd)
+
+    def _usd(self, tokens: Tokens) -> float:
+        if self._price is None and len(self._names) == 1:
+            with contextlib.suppress(LookupError, ValueError):
+                counts = {f"{name}_tokens": count for name, count in tokens._asdict().items()}
+                return cost(self._names[0], **counts)
+        return self.most(tokens.input, tokens.output)
 
 
 def cost(name: ModelName, **tokens: int) -> float:

@@ -7,8 +7,10 @@ from collections.abc import Iterable
 from handoffs.core.outcomes import Stop
 from handoffs.core.payloads import digest, encode
 
+DEFAULT_MAX_REPEATS = 4
 
-class Circles:
+
+class LoopDetector:
     """A call brings nothing new if it gets the answer that the same call got the last time."""
 
     def __init__(self, agent: str, limit: int | None) -> None:
@@ -48,7 +50,7 @@ class Circles:
             raise Stop("failed", "circling", message)
         count, self._in_a_row, self._was_told = self._in_a_row, 0, True
         return (
-            f"\n\nYour last {count} tool calls brought nothing new. Do something else, or answer "
+            f"Your last {count} tool calls brought nothing new. Do something else, or answer "
             f"and say what is missing. After {self._limit} more like them you will be stopped."
         )
 

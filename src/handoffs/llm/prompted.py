@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from handoffs.core.errors import UsageError
-from handoffs.core.outcomes import Stop
 from handoffs.core.secrets import Secrets
 from handoffs.runtime.state.state import State, snapshot
 from handoffs.runtime.targets import Call
@@ -20,7 +19,6 @@ class Prompted(Worker[T]):
 
     is_model = True
     holds_slot = False  # its gate is its provider's, and each model call passes it
-    max_turns: int
 
     def bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: Secrets, deps: Any
@@ -36,10 +34,3 @@ class Prompted(Worker[T]):
 
     def spread(self, item: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return ((), dict(item)) if isinstance(item, Mapping) else ((item,), {})
-
-    def out_of_turns(self) -> Stop:
-        message = (
-            f"{self.name} had no answer after {self.max_turns} turns. "
-            "Give it a smaller task, or raise its `max_turns=`."
-        )
-        return Stop("failed", "out_of_turns", message)

@@ -5,23 +5,34 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from handoffs.core.outcomes import NO_USAGE, Stop, Usage
 from handoffs.core.payloads import encode
 from handoffs.ledger.records import Reserved
+from handoffs.llm.prompts import tell_task
 from handoffs.runtime.budgets import Account
 from handoffs.runtime.gates.gate import Gate, default_gate
 from handoffs.runtime.gates.tickets import Ticket
-from handoffs.runtime.telling import tell_task
 
 if TYPE_CHECKING:
     from handoffs.runtime.steps import Step
 
 # A reply that may be no longer than this is not worth paying for.
 _LEAST_OUTPUT_TOKENS = 64
-# What is reserved for a reply with no `max_tokens`. Under a budget it is also what is asked for.
+# What is reserved for a reply with no `max_tokens`. A tight budget makes it the limit.
 DEFAULT_OUTPUT_TOKENS = 8192
+# The longest reply of a model whose own maximum is not known.
+ASSUMED_LONGEST_REPLY = 128_000
+
+
+class ReplyLimit(NamedTuple):
+    """What bounds a reply, in tokens."""
+
+    given: int | None = None  # the request's own `max_tokens`
+    longest: int | None = None  # the model's own maximum
+    thinking: int = 0  # set aside for reasoning, so that a lower limit is refused
+    is_generous: bool = False  # a reply was cut off, so the next may take all that is left
 
 
 def _has_limit(step: Step, name: str) -> bool:
@@ -47,19 +58,29 @@ class Passage:
 
     @contextlib.asynccontextmanager
     async def paid(
-        self, price: Callable[[int, int], float] | None, input_tokens: int, max_tokens: int | None
+        self, price: Callable[[int, int], float] | None, input_tokens: int, limit: ReplyLimit
     ) -> AsyncIterator[int | None]:
         """Gives the `max_tokens` that the request must carry."""
         step = self._step
         reservation = _Reservation(step, price, self._model, self._provider)
-        wanted = max_tokens or DEFAULT_OUTPUT_TOKENS
+        longest = limit.longest or ASSUMED_LONGEST_REPLY
         async with Ticket(step.run, self._gate, self._model, step) as ticket:
             try:
-                allowed = await reservation.make(input_tokens, wanted)
+                wanted = limit.given or min(DEFAULT_OUTPUT_TOKENS + limit.thinking, longest)
+                # With room for the longest reply, the request can go as it is.
+                if (
+                    self.is_limited
+                    and not limit.given
+                    and (limit.is_generous or not await reservation.short_of(input_tokens, longest))
+                ):
+                    wanted = longest
+                least = min(limit.thinking + _LEAST_OUTPUT_TOKENS, wanted)
+                allowed = await reservation.make(input_tokens, wanted, least)
                 self.used = NO_USAGE  # until the call starts
                 await ticket.wait_out_pause()
                 self.used = None
-                yield allowed if self.is_limited or allowed < wanted else max_tokens
+                is_needed = allowed < longest if self.is_limited else allowed < wanted
+                yield allowed if limit.given or is_needed else None
             finally:
                 reservation.settle(self.used)
 
@@ -84,19 +105,19 @@ class _Reservation:
         self._before = step.usage
         self._held: Usage | None = None
 
-    async def make(self, input_tokens: int, output_tokens: int) -> int:
+    async def make(self, input_tokens: int, output_tokens: int, least: int) -> int:
         """Reserve, and return how many output tokens the call may have.
 
         If it does not fit, it waits for other calls to give back what they did not use. With none
         left to wait for, it settles for a shorter reply.
         """
         step = self._step
-        while short := await self._short_of(input_tokens, output_tokens):
+        while short := await self.short_of(input_tokens, output_tokens):
             account, name = short
             if account.in_flight:
                 account.released = account.released or asyncio.Event()
                 await account.released.wait()
-            elif (fewer := self._affordable(account, input_tokens, output_tokens)) is not None:
+            elif fewer := self._affordable(account, input_tokens, least, output_tokens):
                 output_tokens = fewer
             else:
                 wanted = f"A call of the model {self._model} may take {input_tokens:,} tokens in"
@@ -136,7 +157,7 @@ class _Reservation:
     def _cost(self, input_tokens: int, output_tokens: int) -> Usage:
         return Usage(0, 1, input_tokens, 0, output_tokens, self._price(input_tokens, output_tokens))
 
-    async def _short_of(self, input_tokens: int, output_tokens: int) -> tuple[Account, str] | None:
+    async def short_of(self, input_tokens: int, output_tokens: int) -> tuple[Account, str] | None:
         cost = self._cost(input_tokens, output_tokens)
         await self._step.run.afford(tokens=cost.tokens, usd=cost.usd)
         for account in self._step.accounts:
@@ -144,8 +165,7 @@ class _Reservation:
                 return account, name
         return None
 
-    def _affordable(self, account: Account, input_tokens: int, most: int) -> int | None:
-        least = min(_LEAST_OUTPUT_TOKENS, most)
+    def _affordable(self, account: Account, input_tokens: int, least: int, most: int) -> int | None:
         if _lacking(account, self._cost(input_tokens, least)):
             return None
         while most - least > 1:

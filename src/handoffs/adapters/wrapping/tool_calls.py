@@ -1,0 +1,177 @@
+"""The tool calls of a wrapped agent, each carried out as a step."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pydantic import ValidationError
+
+from handoffs.adapters.wrapping import signals
+from handoffs.adapters.wrapping.signals import Signal
+from handoffs.adapters.wrapping.tools import Delegation, Invocation, StandIn, Tool
+from handoffs.core.errors import UsageError, WrongArguments
+from handoffs.core.outcomes import Completed, Outcome
+from handoffs.core.packing import Packed
+from handoffs.llm.errors import ModelFailure
+from handoffs.llm.handles import MAX_RESULT_CHARS, OPEN, Handles
+from handoffs.llm.prompts import tell_outcome, tell_wrong_arguments
+from handoffs.runtime.branches import BRANCH, Branch
+from handoffs.runtime.calls import settle
+from handoffs.runtime.durable import ask_approval
+from handoffs.runtime.sources import Source
+from handoffs.runtime.steps import Step
+from handoffs.runtime.targets import Call, Target
+
+if TYPE_CHECKING:
+    from handoffs.adapters.wrapping.guard import Guard
+
+
+class Told(NamedTuple):
+    """What the model must be told in place of a tool's own result."""
+
+    text: str
+    outcome: Outcome[Any] | Exception
+    signal: Signal | None = None
+
+
+class ToolCalls:
+    def __init__(self, guard: Guard) -> None:
+        self._guard, self._worker, self._step = guard, guard.worker, guard.step
+        self.handles = Handles(guard.step, guard.worker.handle_over, MAX_RESULT_CHARS)
+        self.can_open = False  # the agent's model is offered the tool that opens handles
+        self.asked_for: set[str] = set()  # the tools that some model has called
+        self._handed: dict[str | None, list[Any]] = {}  # the facts behind each call's handles
+
+    def open(self, json: str) -> str:
+        """The result of a call of `OPEN`."""
+        try:
+            return self.handles.notice(self.handles.open(**OPEN.arguments(json)))
+        except ValidationError as error:
+            return tell_wrong_arguments(error, self._step.run.secrets)
+
+    def filled_in(
+        self, json: str, schema: Mapping[str, Any], tool: Tool, call_id: str | None
+    ) -> str:
+        """A model's arguments, before its framework validates them, with handles made good."""
+        if not self.handles.held or tool.name == OPEN.name:
+            return json
+        target = self._worker.toolbox.target_for(tool)
+        types = getattr(getattr(target, "signature", None), "types", None) or {
+            name: str if isinstance(form, dict) and form.get("type") == "string" else Any
+            for name, form in schema.get("properties", {}).items()
+        }
+        # A nested agent cannot open handles, so it gets their content.
+        json, self._handed[call_id] = self.handles.filled_in(json, types, for_model=False)
+        return json
+
+    async def call(self, tool: Tool, invocation: Invocation) -> Any:
+        """The tool's result, or a `Told`."""
+        branch, secrets = BRANCH.get(), self._step.run.secrets
+        try:
+            target = self._worker.toolbox.target_for(tool)
+            if branch is None:
+                _check_inside_an_effect(target, invocation)
+            else:
+                call = self._bind(target, invocation)
+        except WrongArguments as error:
+            return Told(tell_wrong_arguments(error, secrets), error)
+        except UsageError as error:
+            self._guard.stop(error)
+        if branch is None:
+            return await invocation.run()
+        branch.step.parks_at_once = True
+        if invocation.needs_approval and target.kind == "effect":
+            target = target.changed(approval=True)
+        elif invocation.needs_approval and (
+            no := await ask_approval(branch, tool.name, call.plain)
+        ):
+            return Told(f"Status: rejected. {no} Say that it was denied.", PermissionError(no))
+        outcome = await settle(Step.under(branch, _with_signals(target, tool), call))
+        return await self._result(branch, tool, invocation, target, call, outcome)
+
+    def allow_again(self, tool: Tool) -> None:
+        """This tool only passes the conversation on, so a second call is no repeated write."""
+        if branch := BRANCH.get():
+            writes = branch.step.tally.writes
+            writes[:] = [
+                each for each in writes if each.target.name != tool.name or not each.closed
+            ]
+
+    def _bind(self, target: Target[Any], invocation: Invocation) -> Call:
+        run = self._step.run
+        if isinstance(target, Delegation):
+            invocation = invocation._replace(run=functools.partial(self._delegate, invocation))
+        if isinstance(target, StandIn):
+            call = target.bind((invocation.run,), invocation.arguments, run.secrets, run.deps)
+        else:
+            call = target.bind(invocation.args, invocation.kwargs, run.secrets, run.deps)
+        call.outcomes += self._handed.pop(invocation.call_id, [])
+        return call
+
+    async def _result(
+        self,
+        branch: Branch,
+        tool: Tool,
+        invocation: Invocation,
+        target: Target[Any],
+        call: Call,
+        outcome: Outcome[Any],
+    ) -> Any:
+        secrets = self._step.run.secrets
+        text, signal = tell_outcome(outcome, secrets), signals.signal_in(outcome)
+        if signal is None or signal.kind in ("retry", "refusal"):
+            self._guard.models.note_result(
+                invocation.call_id, call.digest, text, bool(outcome.effects)
+            )
+        else:  # it has only paused, and what follows decides
+            branch.step.tally.outstanding.pop(target.name, None)
+        if signal:
+            return Told(text, outcome, signal)
+        if self.can_open and invocation.call_id and branch.step is self._step and not tool.is_final:
+            if handle := await self.handles.instead_of(outcome, target):
+                return Told(tell_outcome(outcome, secrets, handle), outcome)
+            if (noticed := self.handles.notice(text)) != text:
+                return Told(noticed, outcome)
+        if isinstance(outcome, Completed) and not any(each.reused for each in outcome.effects):
+            packed = Packed(outcome.value, secrets)
+            if not packed.payload.withheld and not packed.outcomes:
+                return outcome.value
+        return Told(text, outcome)
+
+    async def _delegate(self, invocation: Invocation) -> Any:
+        branch = BRANCH.get()
+        assert branch
+        branch.step.parks_at_once = True
+        result = await self._guard.watch(branch.step, invocation.run)
+        if isinstance(result, str) and not result.strip():
+            raise ModelFailure("empty_reply", f"of {branch.step.target.name}")
+        return result
+
+
+def _with_signals(target: Target[Any], tool: Tool) -> Target[Any]:
+    if tool.signal is None:
+        return target
+    changes: dict[str, Any] = {"on_error": signals.handler(tool.signal)}
+    if isinstance(target, Source):
+        changes["answers"] = (*target.answers, signals.Answered)
+    return target.changed(**changes)
+
+
+def _check_inside_an_effect(target: Target[Any], invocation: Invocation) -> None:
+    """The outer effect is made once, and with it all that its agent does."""
+    if invocation.needs_approval:
+        raise cannot_ask(target.name)
+    if target.kind == "effect" and not isinstance(target, StandIn):
+        raise UsageError(f"{target.name} was not sent: {_IN_AN_EFFECT}")
+
+
+_IN_AN_EFFECT = (
+    "its agent runs inside a tool that counts as one read or write. Name that tool in "
+    "`delegates=`, and move its own writes to an @hf.effect"
+)
+
+
+def cannot_ask(what: str) -> UsageError:
+    return UsageError(f"{what} needs a person, but {_IN_AN_EFFECT}")

@@ -1,0 +1,1 @@
+"""What `hf.Agent` and wrapped agents share: the model call, prompts, tools and repairs."""

@@ -1,0 +1,49 @@
+"""The settings that `hf.Agent` and wrapped agents share."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from handoffs.core.outcomes import Stop
+from handoffs.llm import prices
+from handoffs.llm.handles import HANDLE_OVER
+from handoffs.llm.loop_detection import DEFAULT_MAX_REPEATS
+from handoffs.llm.prices import Price
+from handoffs.llm.prompted import Prompted
+from handoffs.llm.repairs import DEFAULT_REPAIRS
+from handoffs.runtime.clock import count
+
+T = TypeVar("T")
+
+DEFAULT_MAX_TURNS = 30
+
+
+class ModelWorker(Prompted[T]):
+    """An agent whose model calls we make or see: `hf.Agent`, or a wrapped one."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        price: Price | None = None,
+        max_turns: int = DEFAULT_MAX_TURNS,
+        repairs: int = DEFAULT_REPAIRS,
+        handle_over: int | None = HANDLE_OVER,
+        max_repeats: int | None = DEFAULT_MAX_REPEATS,
+        description: str | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(name, **settings)
+        self.price = prices.checked(price)
+        self.max_turns = count(max_turns, "max_turns", least=1)
+        self.repairs = count(repairs, "repairs")
+        self.handle_over = None if handle_over is None else count(handle_over, "handle_over")
+        self.max_repeats = None if max_repeats is None else count(max_repeats, "max_repeats", 1)
+        self.description = description or f"Hand a task to the agent {name}."
+
+    def out_of_turns(self) -> Stop:
+        message = (
+            f"{self.name} had no answer after {self.max_turns} turns. "
+            "Give it a smaller task, or raise its `max_turns=`."
+        )
+        return Stop("failed", "out_of_turns", message)
