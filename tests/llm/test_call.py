@@ -21,7 +21,7 @@ from tests.adapters.wrapping.frameworks import (
     PydanticAI,
 )
 from tests.adapters.wrapping.till import Till
-from tests.providers import KEY, Drop, Ending, Error, Slow, call
+from tests.providers import KEY, Drop, Ending, Error, Slow, Unfinished, call
 from tests.runtime.effects.world import verdict
 from tests.support import on_disk, records
 
@@ -79,6 +79,29 @@ async def test_a_request_that_is_refused_for_a_passing_reason_is_made_again_in_p
         outcome = await run(clerk)
         assert (verdict(outcome), outcome.done) == (("completed", "ok"), ("owed",)), trouble
         assert len(provider.requests) == 3, trouble
+
+
+async def test_a_stream_that_closes_early_is_no_reply(framework, provider, run, tmp_path):
+    till = Till(tmp_path)
+    pay = call("pay", order="ORD-12345678901234567890")
+    provider.play(Unfinished(pay), pay, "Paid.")
+    assert (await run(framework.worker(till.pay))).value == "Paid."
+    provider.play(Unfinished(), "All of a reply")
+    assert (await run(framework.worker())).value == "All of a reply"
+    assert till.paid == ["ORD-12345678901234567890"]
+
+
+async def test_an_answer_of_the_wrong_type_is_repaired(kind, provider, run):
+    provider.play(OWED, '{"amount": "a dozen"}', Debt(amount=12))
+    outcome = await run(kind(provider.url, "responses").worker(owed, output=Debt))
+    assert outcome.value == Debt(amount=12)
+    assert "valid integer" in str(provider.requests[-1].messages[-1])
+
+
+async def test_a_reply_of_one_token_is_whole_if_one_was_asked_for(provider):
+    provider.play(Ending("cut_off", "yes"))
+    classifier = Ours(provider.url).worker(settings={"max_tokens": 1})
+    assert (await hf.run(classifier, "Is it spam?")).value == "yes"
 
 
 TROUBLES = [

@@ -8,7 +8,7 @@ Anthropic's and Google's clients take `provider.url` as it is.
 """
 
 from tests.providers.api import Request
-from tests.providers.entries import KEY, Call, Drop, Ending, Error, Raw, Slow, call
+from tests.providers.entries import KEY, Call, Drop, Ending, Error, Raw, Slow, Unfinished, call
 from tests.providers.server import Provider
 
-__all__ = ["KEY", "Call", "Drop", "Ending", "Error", "Provider", "Raw", "Request", "Slow", "call"]
+__all__ = ["KEY", "Call", "Drop", "Ending", "Error", "Provider", "Raw", "Request", "Slow", "Unfinished", "call"]

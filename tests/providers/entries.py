@@ -45,6 +45,12 @@ class Drop(NamedTuple):
     """The connection closes with no reply, or after some text if the request is streamed."""
 
 
+class Unfinished(NamedTuple):
+    """A stream of `entry` that closes cleanly midway, as a proxy's may. Unstreamed, a `Drop`."""
+
+    entry: object = "Half of a reply"
+
+
 class Slow(NamedTuple):
     """`entry`, held back until the event is set. A stream sends its first piece before it waits."""
 

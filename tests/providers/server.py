@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tests.providers.anthropic_messages import Messages
 from tests.providers.api import MIDWAY, Reply, Request, Usage, Violation
-from tests.providers.entries import KEY, Call, Drop, Ending, Error, Raw, Slow
+from tests.providers.entries import KEY, Call, Drop, Ending, Error, Raw, Slow, Unfinished
 from tests.providers.gemini import Gemini
 from tests.providers.openai_chat import Chat
 from tests.providers.openai_responses import Responses
@@ -38,7 +38,7 @@ class Provider:
     """A scripted model behind OpenAI's two APIs, Anthropic's and Google's.
 
     An entry of a script is a text, a `Call`, a list of those, a Pydantic model (the typed answer),
-    an HTTP status, an `Ending`, `Error`, `Drop`, `Slow` or `Raw`, or a function of the `Request`
+    an HTTP status, an `Ending`, `Error`, `Drop`, `Unfinished`, `Slow` or `Raw`, or a function of the `Request`
     that returns an entry. A request that breaks its API's rules gets a 400 and uses no entry.
     """
 
@@ -132,6 +132,9 @@ class Provider:
                 return self._render_error(api, request, entry)
             case Drop():
                 return Stream(self._half_a_reply(api, request), None) if request.streamed else entry
+            case Unfinished():
+                whole = self._render(api, request, entry.entry)
+                return Stream(whole.first, []) if request.streamed else Drop()
         reply = self._reply(api, request, entry)
         if not request.streamed:
             return Raw(200, api.reply(request, reply))

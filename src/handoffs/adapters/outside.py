@@ -20,7 +20,7 @@ from handoffs.ledger.location import shown
 from handoffs.llm.prompted import Prompted
 from handoffs.runtime.clock import Duration
 from handoffs.runtime.effects.declaring import EffectTarget
-from handoffs.runtime.effects.guards import chooser_of
+from handoffs.runtime.effects.guards import conversation_of
 from handoffs.runtime.gates.gate import Gate
 from handoffs.runtime.results import Output, Verdict
 from handoffs.runtime.runs import Run
@@ -82,8 +82,8 @@ class OutsideWorker(Prompted[T]):
     def begun(self, step: Step) -> None:
         super().begun(step)
         is_replay = step.log and step.log.end
-        if is_replay and self.is_write and (model := chooser_of(step)):
-            model.tally.writes.append(step)
+        if is_replay and self.is_write and (writes := conversation_of(step)) is not None:
+            writes.append(step)
 
     def refuses(self, child: Target[Any]) -> str | None:
         return None if isinstance(child, OutsideEffect) else super().refuses(child)

@@ -17,7 +17,6 @@ from handoffs.agents.conversation import Conversation, json_of
 from handoffs.agents.toolbox import Toolbox
 from handoffs.core.budgets import Budget
 from handoffs.core.errors import UsageError
-from handoffs.core.outcomes import cause
 from handoffs.core.payloads import encode, explain
 from handoffs.llm.handles import HANDLE_OVER, MAX_RESULT_CHARS, OPEN, Handles, may_give_handles
 from handoffs.llm.loop_detection import DEFAULT_MAX_REPEATS, LoopDetector
@@ -221,7 +220,7 @@ class Agent(ModelWorker[T]):
             try:
                 result = self._form.read(answer)
             except ValidationError as error:
-                result = self._misfit(step, error)
+                result = self.misfit(step, explain(error))
                 forced = not self._form.is_text and not self._lacks_evidence(step)
                 if forced and has_turns and is_prose(error) and not was_forced:
                     _send_back(talk, reply, f"Now give that answer by calling {ANSWER_TOOL}.")
@@ -245,18 +244,6 @@ class Agent(ModelWorker[T]):
             parameters.output_tools = [self._form.as_tool]
             parameters.output_object = self._form.as_object
         return parameters
-
-    def _lacks_evidence(self, step: Step) -> bool:
-        return bool(self.tools) and self.require_tools and not step.tally.worked
-
-    def _misfit(self, step: Step, error: ValidationError) -> Verdict:
-        verdict = Verdict()
-        self._judge_work(step, verdict)
-        if not self._lacks_evidence(step):
-            problem = step.run.secrets.scrub(explain(error))
-            message = f"The answer of {self.name} does not fit its type ({problem}). Correct it."
-            verdict.causes.append(cause("rejected", "invalid_output", message))
-        return verdict
 
 
 def _definition(tool: Tool) -> ToolDefinition:

@@ -20,7 +20,7 @@ def check(step: Step) -> None:
     run, target, parent = step.run, step.target, step.parent
     assert parent
     queues.check_input(target, step.call, run.deps)
-    if target.is_write and guards.chooser_of(step):
+    if target.is_write and guards.conversation_of(step) is not None:
         raise UsageError("A model's repeated calls of it could not be told apart on a queue")
     if target.kind == "effect" and parent.target.kind == "worker":
         states = map(run.states.get, list(run.history.states))

@@ -136,6 +136,8 @@ class _ModelCall(Target[Any]):
         # Some clients drop how a reply ended.
         is_at_limit = limit and reply.tokens and reply.tokens.output >= limit and not reply.ending
         code = "cut_off" if is_at_limit else fault_in(reply.ending)
+        if code == "cut_off" and request.max_tokens == 1:  # as a classifier asks, on purpose
+            code = None
         if code or (reply.is_empty and not request.allows_empty):
             raise ModelFailure(code or "empty_reply", request.name)
         if self._was_streamed:

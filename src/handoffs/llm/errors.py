@@ -55,6 +55,7 @@ _WORDS_OVER_STATUS = _patterns(
     r"|maximum context length|exceed\w*[ _](?:the |available |max )*context|(?:prompt|input) is too"
     r" long|input token count.{0,40}exceeds|reduce the length of the messages|request_too_large",
     content_filter=r"ContentFilter|content_filter\W|content_policy_violation",
+    cut_off=r"LengthFinishReason",
     wrong_use=r"API_KEY_INVALID|API key not valid",
 )
 _STATUSES = {
@@ -69,12 +70,15 @@ _WORDS_WITHOUT_STATUS = _patterns(
     timeout=r"Timeout|DEADLINE_EXCEEDED",
     unavailable=r"overloaded|unavailable|server.?error|\bapi_error|Connect|ProtocolError|ReadError"
     rf"|PayloadError|\bINTERNAL\b|{_BROKE_OFF.pattern}",
-    wrong_use=r"authentication|permission_(?:error|denied)|not_?found|invalid_api_key|UserError",
+    wrong_use=r"authentication|permission_(?:error|denied)|not_?found|invalid_api_key|UserError"
+    r"|OpenAI rejects tools",
     # The last is how some clients fail on a 200 that holds no reply.
     empty_reply=r"EmptyResponse|has no choices|no generation|'NoneType' object is not iterable",
 )
 _STATUS_IN_BODY = re.compile(r"""\bcode['"]?[:=] ?['"]?([45]\d\d)\b""")
-_NEVER_SENT = re.compile(r"ConnectError|ConnectTimeout|ConnectionRefused|ConnectorError|UserError")
+_NEVER_SENT = re.compile(
+    r"ConnectError|ConnectTimeout|ConnectionRefused|ConnectorError|UserError|OpenAI rejects"
+)
 
 # By the provider's own word for how a reply ended.
 _ENDINGS = _patterns(
@@ -101,6 +105,13 @@ class ModelFailure(Stop):
         status: Status = "unknown" if code == "timeout" else "failed"
         detail = f" ({detail})" if detail else ""
         super().__init__(status, code, f"The model {model} {what}{detail}. {advice}", wait_s)
+
+
+class BrokeOff(ConnectionError):
+    """A stream closed with no word of how its reply ended, and the client took it for whole."""
+
+    def __init__(self) -> None:
+        super().__init__("the stream ended before its reply did")
 
 
 class ErrorContext(NamedTuple):

@@ -120,8 +120,8 @@ class _Reservation:
             elif fewer := self._affordable(account, input_tokens, least, output_tokens):
                 output_tokens = fewer
             else:
-                wanted = f"A call of the model {self._model} may take {input_tokens:,} tokens in"
-                raise account.refusal(name, wanted)
+                takes = f"may take {input_tokens:,} tokens in and needs {least:,} for its reply"
+                raise account.refusal(name, f"A call of the model {self._model} {takes}")
         self._held = held = self._cost(input_tokens, output_tokens)
         self._charge(held, 1, 1)
         step.usage = self._before + held

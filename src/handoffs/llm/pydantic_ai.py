@@ -28,6 +28,7 @@ from pydantic_ai.profiles.anthropic import ANTHROPIC_THINKING_BUDGET_MAP
 from pydantic_ai.settings import ModelSettings
 
 from handoffs.llm.call import Answer
+from handoffs.llm.errors import BrokeOff
 from handoffs.llm.prices import ModelName, Tokens, is_listed
 from handoffs.llm.request import Attempt, CallIds, Reply, Request, client_timeout, time_limit
 
@@ -61,7 +62,6 @@ def request_to(
             response = await sender.send([*sent, response], None)
         return _reply(response, ids)
 
-    thinking = chosen.get("anthropic_thinking") or {}
     return Request(
         [ModelName(each.model_name, each.system, each.base_url) for each in models],
         send,
@@ -70,8 +70,7 @@ def request_to(
         chosen.get("max_retries"),
         _time_limit(chosen),
         _longest_reply(models),
-        thinking.get("budget_tokens")
-        or ANTHROPIC_THINKING_BUDGET_MAP.get(chosen.get("thinking"), 0),  # type: ignore[arg-type]
+        _thinking_tokens(chosen, models),
         [_key_of(each) for each in models],
         can_stream=all(type(each).request_stream is not Model.request_stream for each in models),
     )
@@ -141,7 +140,19 @@ class _Sender:
                 if isinstance(event, PartStartEvent | PartDeltaEvent):
                     piece = event.part if isinstance(event, PartStartEvent) else event.delta
                     on_text("".join(str(getattr(piece, name, "") or "") for name in _TEXT_FIELDS))
-        return stream.get()
+        if _broke_off(response := stream.get(), model):
+            raise BrokeOff
+        return response
+
+
+def _broke_off(streamed: ModelResponse, model: Model) -> bool:
+    """Whether a provider's stream closed before it said how the reply ended."""
+    details = streamed.provider_details or {}
+    if not streamed.provider_url or streamed.state != "complete" or "finish_reason" in details:
+        return False
+    classes = {kind.__name__ for each in _each_model(model) for kind in type(each).__mro__}
+    is_made_up = "OpenAIChatModel" in classes and streamed.finish_reason != "content_filter"
+    return is_made_up or not streamed.finish_reason
 
 
 def _reply(response: ModelResponse, ids: CallIds) -> Reply:
@@ -193,6 +204,14 @@ def _each_model(model: Model) -> list[Model]:
 def _longest_reply(models: list[Model]) -> int | None:
     known: list[Any] = [each.profile.get("anthropic_max_output_tokens") for each in models]
     return max(known) if all(known) else None
+
+
+def _thinking_tokens(chosen: dict[str, Any], models: list[Model]) -> int:
+    if given := (chosen.get("anthropic_thinking") or {}).get("budget_tokens"):
+        return int(given)
+    if all(each.profile.get("anthropic_supports_adaptive_thinking") for each in models):
+        return 0
+    return ANTHROPIC_THINKING_BUDGET_MAP.get(chosen.get("thinking", False), 0)
 
 
 def _key_of(model: Model) -> object:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import os
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -28,6 +29,15 @@ def time_limit(chosen_s: float | None, clients_own: object = None) -> float:
 def client_timeout(limit_s: float) -> float:
     """What a client is told, so that it neither gives up early nor waits for ever."""
     return max(limit_s, _SHORTEST_CLIENT_TIMEOUT_S)
+
+
+def is_readable(arguments: str) -> bool:
+    """Whether a tool call's arguments are whole JSON, or left out."""
+    try:
+        json.loads(arguments or "{}")
+    except ValueError:
+        return False
+    return True
 
 
 class Attempt(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-from handoffs.core.outcomes import Stop
+from handoffs.core.outcomes import Stop, cause
 from handoffs.llm import prices
 from handoffs.llm.handles import HANDLE_OVER
 from handoffs.llm.loop_detection import DEFAULT_MAX_REPEATS
@@ -12,6 +12,8 @@ from handoffs.llm.prices import Price
 from handoffs.llm.prompted import Prompted
 from handoffs.llm.repairs import DEFAULT_REPAIRS
 from handoffs.runtime.clock import count
+from handoffs.runtime.results import Verdict
+from handoffs.runtime.steps import Step
 
 T = TypeVar("T")
 
@@ -20,6 +22,8 @@ DEFAULT_MAX_TURNS = 30
 
 class ModelWorker(Prompted[T]):
     """An agent whose model calls we make or see: `hf.Agent`, or a wrapped one."""
+
+    is_graph = False  # it may hold many conversations, and each has `max_turns`
 
     def __init__(
         self,
@@ -40,6 +44,19 @@ class ModelWorker(Prompted[T]):
         self.handle_over = None if handle_over is None else count(handle_over, "handle_over")
         self.max_repeats = None if max_repeats is None else count(max_repeats, "max_repeats", 1)
         self.description = description or f"Hand a task to the agent {name}."
+
+    def misfit(self, step: Step, problem: str) -> Verdict:
+        """The verdict on an answer that cannot be used as it is."""
+        verdict = Verdict()
+        self._judge_work(step, verdict)
+        if not self._lacks_evidence(step):
+            problem = step.run.secrets.scrub(problem)
+            message = f"The answer of {self.name} does not fit its type ({problem}). Correct it."
+            verdict.causes.append(cause("rejected", "invalid_output", message))
+        return verdict
+
+    def _lacks_evidence(self, step: Step) -> bool:
+        return bool(self.tools) and self.require_tools and not step.tally.worked
 
     def out_of_turns(self) -> Stop:
         message = (

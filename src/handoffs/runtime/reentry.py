@@ -19,8 +19,9 @@ if TYPE_CHECKING:
 class Reentry:
     """The children that one step begins in a block of code, over all passes through that block."""
 
-    def __init__(self, parent: Step) -> None:
-        self.parent, self._outer = parent, REENTRY.get()
+    def __init__(self, parent: Step, only_writes: bool = False) -> None:
+        """With `only_writes`, a later pass reads anew and asks its model anew."""
+        self.parent, self._outer, self._only_writes = parent, REENTRY.get(), only_writes
         self._begun: list[Step] = []
         self._reusable: defaultdict[tuple[str, str], deque[Step]] = defaultdict(deque)
 
@@ -31,7 +32,9 @@ class Reentry:
         for step in self._begun:
             while step.next_attempt:
                 step = step.next_attempt
-            if step.outcome is not None and step.outcome.status == "completed":
+            if step.outcome is None or (self._only_writes and not step.outcome.effects):
+                continue
+            if step.outcome.status == "completed":
                 self._reusable[step.target.kind, step.call.digest].append(step)
         token = REENTRY.set(self)
         try:
@@ -43,7 +46,10 @@ class Reentry:
         if steps := self._reusable.get((kind, digest)):
             return steps.popleft()
         outer = self._outer
-        return outer.earlier(kind, digest) if outer and outer.parent is self.parent else None
+        step = outer.earlier(kind, digest) if outer and outer.parent is self.parent else None
+        if step:
+            self._begun.append(step)
+        return step
 
     def add(self, step: Step) -> None:
         self._begun.append(step)

@@ -34,7 +34,7 @@ CheckFunction: TypeAlias = Callable[..., Any]
 class Call:
     """The input of one handoff. `inputs` are recorded; `live` ones are only passed on."""
 
-    __slots__ = ("digest", "inputs", "live", "outcomes", "payload", "plain")
+    __slots__ = ("digest", "inputs", "live", "model_writes", "outcomes", "payload", "plain")
 
     def __init__(
         self, name: str, inputs: dict[str, Any], secrets: Secrets, live: Mapping[str, Any] = {}
@@ -47,6 +47,8 @@ class Call:
         self.plain: dict[str, Any] = packed.plain
         self.payload: Payload | None = packed.payload
         self.outcomes = packed.outcomes
+        # If a wrapped agent's model chose this call: the writes of its conversation, in order.
+        self.model_writes: list[Step] | None = None
         self.digest = digest(canonical([name, packed.plain]), 16)
 
     @property
@@ -60,6 +62,7 @@ class Target(Generic[T_co]):
     kind: ClassVar[StepKind]
     holds_slot = True  # for as long as its step works; an effect takes one only to send
     is_model = False  # a model chooses its calls
+    runs_code = False  # beside its model, so only a call with `model_writes` is the model's
     is_write = False  # calling it is calling its effect of the same name
     variant = ""  # the side of a split that it is
     on_wait: Callable[[Any], object] | None = None

@@ -18,6 +18,7 @@ ADAPTERS = {PydanticAI: "pydantic_ai", LangChain: "langchain", OpenAIAgents: "op
 PROPERTIES = {
     "from": {"enum": ["a", "b"], "description": "The sender."},
     "config": {"type": "object", "properties": {"dry-run": {"type": "boolean"}}},
+    "runtime": {"type": "string"},
     "callbacks": {"type": "integer", "default": 1},
     "self": {"type": "string"},
 }
@@ -51,7 +52,7 @@ def framework(request, provider):
 
 
 async def test_the_model_sees_the_schema_and_corrects_its_call(framework, provider, server):
-    right = {"from": "a", "config": {"dry-run": True}, "self": "me"}
+    right = {"from": "a", "config": {"dry-run": True}, "self": "me", "runtime": "py"}
     first = [call("x_mail_send", **{"from": "c"}), call("x_ping")]
     provider.script(first, call("x_mail_send", **right), "Sent.")
     outcome = await after_approval(framework.worker(*framework.mcp_tools(server.tools)), "Mail.")

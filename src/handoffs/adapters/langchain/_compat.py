@@ -15,12 +15,13 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from langchain.agents.middleware import model_call_limit, tool_call_limit
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.tools import Tool as SimpleTool
 from langchain_core.tools.base import _get_runnable_config_param as config_parameter
-from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD
+from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD, PREVIOUS
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import _runner
 
@@ -32,6 +33,12 @@ hook_generate = hook(BaseChatModel, "_generate_with_cache")
 hook_agenerate = hook(BaseChatModel, "_agenerate_with_cache")
 hook_should_stream = hook(BaseChatModel, "_should_stream")
 hook_unknown_tool = hook(ToolNode, "_validate_tool_call")
+hook_run_tool_call = hook(ToolNode, "_arun_one")
+# Each of these words the answer with which its middleware ends an agent.
+hooks_limit_reached = (
+    hook(model_call_limit, "_build_limit_exceeded_message"),
+    hook(tool_call_limit, "_build_final_ai_message_content"),
+)
 hook_run_node = hook(_runner, "run_with_retry")
 hook_arun_node = hook(_runner, "arun_with_retry")
 
@@ -67,6 +74,17 @@ def response_type(model_node: Any) -> Any:
     """`create_agent` keeps its `response_format` nowhere but in this closure."""
     form = inspect.getclosurevars(model_node).nonlocals["initial_response_format"]
     return str if form is None else Any if isinstance(form.schema, dict) else form.schema
+
+
+def has_middleware(node: ToolNode) -> bool:
+    return node._awrap_tool_call is not None
+
+
+def entrypoint_parameter(graph: Any) -> str | None:
+    """The name of the one input of an `@entrypoint`. None for any other graph."""
+    bound = next(iter(graph.nodes.values())).bound if PREVIOUS in graph.channels else None
+    function = getattr(bound, "func", None) or getattr(bound, "afunc", None)
+    return next(iter(inspect.signature(function).parameters)) if function else None
 
 
 def with_answers(config: RunnableConfig, answers: list[Any]) -> RunnableConfig:

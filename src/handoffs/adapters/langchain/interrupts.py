@@ -1,15 +1,16 @@
-"""LangGraph's `interrupt`, answered through the inbox.
+"""Nodes that run again: after an `interrupt`, which the inbox answers, or by a retry policy.
 
-As in LangGraph, the node or tool then runs again from its start, and `interrupt` returns the
+As in LangGraph, an interrupted node or tool runs again from its start, and `interrupt` returns the
 answer. The calls that a node had finished give their first results, and are not made again.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, NoReturn
 
+from langchain_core.runnables import Runnable
 from langgraph.errors import GraphInterrupt
 from langgraph.types import PregelExecutableTask
 from pydantic_core import to_jsonable_python
@@ -19,6 +20,7 @@ from handoffs.adapters.wrapping.guard import Guard
 from handoffs.adapters.wrapping.signals import Signal
 from handoffs.adapters.wrapping.tool_calls import cannot_ask
 from handoffs.core.errors import UsageError
+from handoffs.core.payloads import preview
 from handoffs.runtime.branches import BRANCH
 from handoffs.runtime.reentry import Reentry
 
@@ -43,7 +45,7 @@ async def answer_to(guard: Guard, signal: Signal) -> Any:
     if isinstance(value, str):
         return await guard.ask(value, None, schema)
     question = value.get("question") if isinstance(value, dict) else None
-    text = question if isinstance(question, str) else f"{guard.worker.name} needs an answer."
+    text = question if isinstance(question, str) else f"{guard.worker.name} asks: {preview(value)}"
     return await guard.ask(text, value, schema)
 
 
@@ -53,9 +55,31 @@ async def _decision(guard: Guard, action: dict[str, Any]) -> dict[str, str]:
 
 
 def _answered(task: PregelExecutableTask, answers: list[Any]) -> PregelExecutableTask:
-    if not answers:
-        return task
-    return dataclasses.replace(task, config=_compat.with_answers(task.config, answers))
+    if answers:
+        task = dataclasses.replace(task, config=_compat.with_answers(task.config, answers))
+    if task.retry_policy and (branch := BRANCH.get()):
+        attempts: Any = _Attempts(task.proc, Reentry(branch.step, only_writes=True))
+        task = dataclasses.replace(task, proc=attempts)
+    return task
+
+
+@dataclasses.dataclass
+class _Attempts:
+    """A node that LangGraph may run again after an error, without repeating its writes."""
+
+    node: Runnable[Any, Any]
+    reentry: Reentry
+
+    def invoke(self, *args: Any) -> Any:
+        with self.reentry.entered():
+            return self.node.invoke(*args)
+
+    async def ainvoke(self, *args: Any) -> Any:
+        with self.reentry.entered():
+            return await self.node.ainvoke(*args)
+
+    async def astream(self, *args: Any) -> AsyncIterator[Any]:
+        yield await self.ainvoke(*args)
 
 
 def _refuse(guard: Guard, task: PregelExecutableTask) -> NoReturn:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -14,14 +15,24 @@ from pydantic_core import to_json
 
 from handoffs.adapters.langchain import _compat
 from handoffs.adapters.wrapping.guard import Guard
+from handoffs.llm.errors import BrokeOff
 from handoffs.llm.prices import ModelName, Tokens
-from handoffs.llm.request import Attempt, CallIds, Reply, Request, client_timeout, time_limit
+from handoffs.llm.request import (
+    Attempt,
+    CallIds,
+    Reply,
+    Request,
+    client_timeout,
+    is_readable,
+    time_limit,
+)
 from handoffs.runtime import threads
 
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
 _TIME_LIMITS = ("request_timeout", "default_request_timeout", "timeout")
 _URLS = ("openai_api_base", "anthropic_api_url")
 _ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_UNFINISHED = ("", "in_progress")
 _CALL_BLOCKS = {"tool_use": "id", "tool_call": "id", "function_call": "call_id"}  # and their ids
 
 
@@ -46,16 +57,19 @@ def request_to(
             (given if limits[0] in kwargs else changes)[limits[0]] = attempt.max_tokens
         elif attempt.max_tokens:
             guard.note(f"{name} takes no limit on tokens, so one reply may pass the budget.")
-        if attempt.on_text and (manager := copy.copy(given.get("run_manager"))):
-            manager.handlers = [*manager.handlers, _Pieces(attempt.on_text)]
+        pieces = _Pieces(attempt.on_text)
+        if manager := copy.copy(given.get("run_manager")):
+            manager.handlers = [*manager.handlers, pieces]
             given["run_manager"] = manager
+        if manager and attempt.on_text:
             changes |= dict.fromkeys(fields.keys() & {"streaming", "stream_usage"}, True)
             if "streaming" not in fields:
                 given["stream"] = True
         sender = model.model_copy(update=changes) if changes else model
         sent = [*messages, *map(HumanMessage, attempt.notes)]
         result = await threads.call(generate, sender, sent, **given)
-        return _reply([each.message for each in result.generations], guard.models.ids)
+        reply = _reply([each.message for each in result.generations], guard.models.ids)
+        return pieces.checked(reply)
 
     longest = (model.profile or {}).get("max_output_tokens")
     given = kwargs.get(limits[0], getattr(model, limits[0], None)) if limits else None
@@ -105,18 +119,35 @@ def _client_settings(model: BaseChatModel, limit_s: float) -> dict[str, Any]:
 
 
 class _Pieces(BaseCallbackHandler):
+    """Watches a reply that is streamed. LangChain completes whatever has come of one."""
+
     run_inline = True
 
-    def __init__(self, on_text: Callable[[str], None]) -> None:
+    def __init__(self, on_text: Callable[[str], None] | None) -> None:
         self._on_text = on_text
+        self._is_from_a_provider = False
+        self._arguments: defaultdict[object, list[str]] = defaultdict(list)  # of each call
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
-        calls = getattr(getattr(chunk, "message", None), "tool_call_chunks", ())
-        blocks = [{"text": token}] if isinstance(token, str) else token
-        pieces = [
-            it.get(key) for it in blocks if isinstance(it, dict) for key in ("text", "thinking")
-        ]
-        self._on_text("".join(filter(None, [*pieces, *(call["args"] for call in calls)])))
+        message = getattr(chunk, "message", None)
+        self._is_from_a_provider |= "model_provider" in getattr(message, "response_metadata", ())
+        calls = getattr(message, "tool_call_chunks", ())
+        for call in calls:
+            index = object() if call["index"] is None else call["index"]
+            self._arguments[index].append(call["args"] or "")
+        if self._on_text:
+            blocks = [{"text": token}] if isinstance(token, str) else token
+            texts = [
+                it.get(key) for it in blocks if isinstance(it, dict) for key in ("text", "thinking")
+            ]
+            self._on_text("".join(filter(None, [*texts, *(call["args"] for call in calls)])))
+
+    def checked(self, reply: Reply) -> Reply:
+        if self._is_from_a_provider and reply.ending.removesuffix(" malformed") in _UNFINISHED:
+            raise BrokeOff
+        if not all(is_readable("".join(each)) for each in self._arguments.values()):
+            reply.ending += " malformed"
+        return reply
 
 
 def _reply(messages: list[Any], ids: CallIds) -> Reply:

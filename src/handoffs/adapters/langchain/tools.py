@@ -14,6 +14,7 @@ from langchain_core.tools import Tool as SimpleTool
 from langgraph.errors import GraphInterrupt
 
 from handoffs.adapters.langchain import _compat, interrupts, results
+from handoffs.adapters.langchain.middleware import HANDLED
 from handoffs.adapters.wrapping.guard import Guard, hook
 from handoffs.adapters.wrapping.signals import Signal
 from handoffs.adapters.wrapping.tool_calls import Told
@@ -55,6 +56,9 @@ class _ToolCall:
         self._is_models = bool(call_id) or tool.name in guard.tools.asked_for
         self._has_artifact = tool.response_format == "content_and_artifact"
         self._live_artifact: list[Any] = []
+        self._handled = handled if (handled := HANDLED.get()) and handled.id == call_id else None
+        if handled := self._handled:
+            self._ours = self._ours._replace(signal=lambda it: _signal(it) or handled.signal_of(it))
 
     def install_in(self, tool: BaseTool) -> None:
         function = self._ours.function
@@ -99,7 +103,7 @@ class _ToolCall:
             return result[0], self._live_artifact[0]
         result = results.from_data(result, conversation)
         if results.is_transfer(result) and not invocation.arguments:
-            self._guard.tools.allow_again(ours)
+            self._guard.tools.allow_again(ours, self._call_id)
         return result
 
     def _recordable(self, result: Any) -> Any:
@@ -120,6 +124,8 @@ class _ToolCall:
         if not self._is_models:  # code would take the words for a result
             problem = told.outcome
             raise problem if isinstance(problem, Exception) else NotCompleted(problem)
+        if self._handled and told.signal and told.signal.kind == "error":
+            raise self._handled.exception_for(told.signal, told.text)
         raise ToolException(told.text)
 
 

@@ -12,18 +12,28 @@ from typing import Any, Unpack
 
 import agents
 from agents import Agent, FunctionTool, RunConfig, Runner
+from pydantic import ValidationError
 
 from handoffs.adapters.openai_agents import models  # noqa: F401 (for its hooks)
 from handoffs.adapters.openai_agents.tools import McpInvoker, described, is_function
 from handoffs.adapters.wrapping.guard import Guard
 from handoffs.adapters.wrapping.tools import listings
-from handoffs.adapters.wrapping.worker import Ended, Options, Wrapped
+from handoffs.adapters.wrapping.worker import Ended, Options, Wrapped, reached_limit
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import Stop
+from handoffs.core.payloads import explain
 from handoffs.llm.errors import ModelFailure
+from handoffs.runtime.steps import Step
 from handoffs.runtime.workers import Worker
 
 __all__ = ["mcp_tools", "wrap"]
+
+_TRIPWIRES = (
+    agents.InputGuardrailTripwireTriggered,
+    agents.OutputGuardrailTripwireTriggered,
+    agents.ToolInputGuardrailTripwireTriggered,
+    agents.ToolOutputGuardrailTripwireTriggered,
+)
 
 
 def wrap(
@@ -62,21 +72,54 @@ class _OpenAIAgent(Wrapped):
         if not config.tracing and not _compat.is_tracing_chosen():
             config = dataclasses.replace(config, tracing_disabled=True)
         said: Any = [*history, {"content": text, "role": "user"}] if history else text
+        misfits: list[agents.RunErrorData] = []
         try:
-            result = await Runner.run(agent, said, context=deps, max_turns=None, run_config=config)
-        except agents.ModelBehaviorError as error:
-            message = (
-                f"The answer of {self.name} was not accepted ({error.message:.500}). Correct it."
+            result = await Runner.run(
+                agent,
+                said,
+                context=deps,
+                max_turns=None,
+                run_config=config,
+                error_handlers={"invalid_final_output": lambda it: misfits.append(it.run_data)},
             )
-            raise Stop("rejected", "invalid_output", message) from None
-        except agents.ModelRefusalError:
-            raise ModelFailure("content_filter", f"of {self.name}") from None
+        except agents.ModelBehaviorError:
+            if not misfits:
+                raise
+            last = misfits[-1]
+            resume = functools.partial(self._run, last.last_agent, last.history, deps)
+            return Ended(None, resume, _problem_in(last))
         if result.interruptions:
             raise UsageError(
                 "a tool that its provider runs needs approval. Give `on_approval_request`"
             )
-        resume = functools.partial(self._run, result.last_agent, result.to_input_list(), deps)
-        return Ended(result.final_output, resume)
+        final = result.last_agent
+        resume = functools.partial(self._run, final, result.to_input_list(), deps)
+        has_tools = final is self._agent or bool(final.tools or final.mcp_servers)
+        return Ended(result.final_output, resume, has_tools=has_tools)
+
+    def stop_for(self, error: Exception, step: Step) -> Stop | None:
+        name = step.target.name
+        match error:
+            case agents.ModelBehaviorError():
+                message = f"The answer of {name} was not accepted ({error.message:.500})."
+                return Stop("rejected", "invalid_output", f"{message} Correct it.")
+            case agents.ModelRefusalError():
+                return ModelFailure("content_filter", f"of {name}")
+            case agents.MaxTurnsExceeded():
+                return reached_limit(name, error.message)
+        if isinstance(error, _TRIPWIRES):
+            return Stop("rejected", "guardrail", f"{name} was stopped: {error}. Reword the task.")
+        return None
+
+
+def _problem_in(run: agents.RunErrorData) -> str:
+    """The SDK's own error leaves out what is wrong."""
+    text = agents.ItemHelpers.extract_last_text(run.raw_responses[-1].output[-1]) or ""
+    try:
+        _compat.validate_output(run.last_agent, text)
+    except ValidationError as error:
+        return explain(error)
+    return "its output schema refused it"
 
 
 def _output_types(agent: Any, seen: set[int]) -> Iterator[Any]:

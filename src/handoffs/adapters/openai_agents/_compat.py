@@ -16,6 +16,7 @@ from agents import FunctionTool, Model, tracing
 from agents.mcp import MCPUtil
 from agents.mcp._compat import result_is_error
 from agents.models._retry_runtime import provider_managed_retries_disabled
+from agents.run import AgentRunner
 from agents.run_internal import run_loop
 from agents.tracing.processors import default_exporter, default_processor
 from agents.util._approvals import evaluate_function_tool_approval
@@ -33,6 +34,7 @@ __all__ = [
 T = TypeVar("T")
 
 hook_get_model = hook(run_loop, "get_model")
+hook_run = hook(AgentRunner, "run")
 hook_mcp_result = hook(MCPUtil, "_extract_custom_data")
 
 
@@ -80,6 +82,12 @@ def usage_at(error: agents.ModelBehaviorError) -> agents.Usage | None:
 
 def agent_behind(handoff: agents.Handoff[Any, Any]) -> Any:
     return handoff._agent_ref and handoff._agent_ref()
+
+
+def validate_output(agent: agents.Agent[Any], text: str) -> None:
+    """Raises Pydantic's own error."""
+    if adapter := getattr(run_loop.get_output_schema(agent), "_type_adapter", None):
+        adapter.validate_json(text)
 
 
 def is_agent(tool: FunctionTool) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import inspect
 from collections.abc import AsyncIterator, Callable
@@ -18,6 +19,18 @@ from handoffs.core.outcomes import NotCompleted
 from handoffs.llm.call import Answer
 from handoffs.llm.handles import OPEN
 from handoffs.llm.request import Request
+
+# Stands for one run, whose handoffs may filter the earlier calls out of its messages.
+_RUN: contextvars.ContextVar[object] = contextvars.ContextVar("run", default=None)
+
+
+@_compat.hook_run
+async def _run(guard: Guard, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    token = _RUN.set(object())
+    try:
+        return await original(*args, **kwargs)
+    finally:
+        _RUN.reset(token)
 
 
 @_compat.hook_get_model
@@ -52,7 +65,7 @@ async def _response(guard: Guard, model: Model, /, **given: Any) -> ModelRespons
     answered = [it["call_id"] for it in items if it.get("type") == "function_call_output"]
     entries = [[said]] if isinstance(said, str) else [[each] for each in items]
     try:
-        await guard.reply(Prompt(entries, setting, None, answered, request, read))
+        await guard.reply(Prompt(entries, setting, None, answered, request, read, _RUN.get()))
     except NotCompleted as failure:
         vars(failure).update(status_code=status_of(failure))
         raise

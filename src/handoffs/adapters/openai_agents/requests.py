@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import json
 import re
 from collections.abc import AsyncIterator, Callable
 from typing import Any
@@ -24,8 +23,17 @@ from pydantic import TypeAdapter
 from handoffs.adapters.openai_agents import _compat
 from handoffs.adapters.wrapping.guard import Guard
 from handoffs.llm.call import Answer
+from handoffs.llm.errors import BrokeOff
 from handoffs.llm.prices import ModelName, Tokens
-from handoffs.llm.request import DEFAULT_TIMEOUT_S, Attempt, CallIds, Reply, Request, time_limit
+from handoffs.llm.request import (
+    DEFAULT_TIMEOUT_S,
+    Attempt,
+    CallIds,
+    Reply,
+    Request,
+    is_readable,
+    time_limit,
+)
 
 _OWN_MODELS = ("agents.models.", "agents.extensions.models.")
 
@@ -83,9 +91,12 @@ async def _with_ending(
 ) -> tuple[ModelResponse, str]:
     """The SDK drops why a chat completion ended, and raises for a response that is incomplete."""
     endings: list[str] = []
+    is_chat_stream = False
 
     def see(completion: Any) -> Any:
+        nonlocal is_chat_stream
         if isinstance(completion, tuple):
+            is_chat_stream = True
             return completion[0], _SeenStream(completion[1], see)
         choices = getattr(completion, "choices", None) or ()
         if error := next(filter(None, (getattr(it, "error", None) for it in choices)), None):
@@ -103,6 +114,8 @@ async def _with_ending(
         if why is None:
             raise
         return ModelResponse([], _compat.usage_at(error) or Usage(), None), f"incomplete: {why[1]}"
+    if is_chat_stream and not endings:  # the SDK takes its end for the end of the reply
+        raise BrokeOff
     return response, " ".join(endings)
 
 
@@ -129,7 +142,7 @@ async def _streamed(
         elif isinstance(piece := getattr(event, "delta", None), str):
             on_text(piece)
     if whole is None:
-        raise ConnectionError("the stream ended before its reply did")
+        raise BrokeOff
     usage = Usage(requests=1)
     if used := whole.usage:
         counts = {name: getattr(used, name) for name in vars(usage) if getattr(used, name, None)}
@@ -158,7 +171,7 @@ def _reply(response: ModelResponse, ending: str, ids: CallIds) -> Reply:
     )
     if any(part.type == "refusal" for part in parts):
         ending = "refusal"
-    elif not all(_is_json(call.arguments) for call in calls_in(response)):
+    elif not all(is_readable(call.arguments) for call in calls_in(response)):
         ending += " malformed"  # kept in the conversation, it would fail later requests
     return Reply(
         record | {"input_tokens": used.input_tokens},
@@ -167,14 +180,6 @@ def _reply(response: ModelResponse, ending: str, ids: CallIds) -> Reply:
         is_empty=not has_text and len(messages) == len(response.output),
         live=response,
     )
-
-
-def _is_json(arguments: str) -> bool:
-    try:
-        json.loads(arguments or "{}")
-    except ValueError:
-        return False
-    return True
 
 
 def _is_message(item: Any) -> bool:

@@ -20,7 +20,6 @@ from handoffs.adapters.wrapping.tool_calls import Told
 from handoffs.adapters.wrapping.tools import Invocation, Tool
 from handoffs.core.errors import UsageError
 from handoffs.llm.handles import OPEN
-from handoffs.llm.prompts import tell_wrong_arguments
 
 Function = Callable[..., Any]
 
@@ -106,7 +105,7 @@ async def _get_all_tools(
 
 
 def _rerouted(guard: Guard, tool: FunctionTool, agent: AgentBase[Any]) -> FunctionTool:
-    ours = described(tool, agent)
+    ours = described(tool, agent)._replace(timeout_s=tool.timeout_seconds)
 
     async def invoke(context: Any, text: Any) -> Any:
         id = context.tool_call_id
@@ -114,15 +113,23 @@ def _rerouted(guard: Guard, tool: FunctionTool, agent: AgentBase[Any]) -> Functi
         try:
             invocation = _invocation(ours, tool.on_invoke_tool, context, text)
         except (ValueError, agents.ModelBehaviorError) as error:
-            return tell_wrong_arguments(error, guard.step.run.secrets)
+            return guard.tools.wrong_arguments(ours, error).text
         needs_approval = tool.needs_approval is not False and await _needs_approval(tool, context)
         result = await guard.call(
             ours, invocation._replace(call_id=id, needs_approval=needs_approval)
         )
-        return result.text if isinstance(result, Told) else result
+        if not isinstance(result, Told):
+            return result
+        if tool.timeout_behavior == "raise_exception" and _has_timed_out(result):
+            raise agents.ToolTimeoutError(tool.name, tool.timeout_seconds or 0)
+        return result.text
 
     invoke.__annotations__.clear()  # the runner would evaluate them on each call
-    return _compat.altered(tool, on_invoke_tool=invoke, needs_approval=False)
+    return _compat.altered(tool, on_invoke_tool=invoke, needs_approval=False, timeout_seconds=None)
+
+
+def _has_timed_out(told: Told) -> bool:
+    return not isinstance(told.outcome, Exception) and told.outcome.reason.code == "timeout"
 
 
 async def _needs_approval(tool: FunctionTool, context: ToolContext[Any]) -> bool:

@@ -22,10 +22,11 @@ from handoffs.adapters.pydantic_ai.models import GuardedModel
 from handoffs.adapters.pydantic_ai.tools import GuardedTools, described
 from handoffs.adapters.wrapping.guard import Guard, hook
 from handoffs.adapters.wrapping.tools import Tool, listings
-from handoffs.adapters.wrapping.worker import Ended, Options, Wrapped
+from handoffs.adapters.wrapping.worker import Ended, Options, Wrapped, reached_limit
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import Stop
 from handoffs.llm.errors import ErrorContext, failure_for
+from handoffs.runtime.steps import Step
 from handoffs.runtime.workers import Worker
 
 __all__ = ["mcp_tools", "wrap"]
@@ -54,26 +55,31 @@ class _PydanticAgent(Wrapped):
     async def run_agent(
         self, guard: Guard, task: str, deps: Any, history: list[ModelMessage] | None = None
     ) -> Ended:
-        try:
-            result = await self._agent.run(
-                task,
-                message_history=history,
-                deps=deps,
-                usage_limits=UsageLimits(request_limit=None),  # `max_turns` takes its place
-                infer_name=False,
-            )
-        except exceptions.OutputRetriesExceeded as error:
-            message = f"The answer of {self.name} was not accepted ({error.message}). Correct it."
-            raise Stop("rejected", "invalid_output", message) from None
-        except exceptions.ToolRetriesExceeded as error:
-            message = f"{self.name} kept calling a tool wrongly ({error.message})."
-            raise Stop("failed", "out_of_turns", f"{message} Raise its `retries`.") from None
-        except exceptions.ModelAPIError as error:  # such as its own deadline for a request
-            run = guard.step.run
-            context = ErrorContext(error.model_name, (), run.secrets, run.clock.now())
-            raise failure_for(error, context) from None
+        result = await self._agent.run(
+            task,
+            message_history=history,
+            deps=deps,
+            usage_limits=UsageLimits(request_limit=None),  # `max_turns` takes its place
+            infer_name=False,
+        )
         resume = functools.partial(self.run_agent, guard, deps=deps, history=result.all_messages())
         return Ended(result.output, resume)
+
+    def stop_for(self, error: Exception, step: Step) -> Stop | None:
+        name, run = step.target.name, step.run
+        match error:
+            case exceptions.OutputRetriesExceeded():
+                message = f"The answer of {name} was not accepted ({error.message}). Correct it."
+                return Stop("rejected", "invalid_output", message)
+            case exceptions.ToolRetriesExceeded():
+                message = f"{name} kept calling a tool wrongly ({error.message})."
+                return Stop("failed", "out_of_turns", f"{message} Raise its `retries`.")
+            case exceptions.UsageLimitExceeded():
+                return reached_limit(name, error.message)
+            case exceptions.ModelAPIError():  # such as its own deadline for a request
+                context = ErrorContext(error.model_name, (), run.secrets, run.clock.now())
+                return failure_for(error, context)
+        return None
 
 
 def _output_types(spec: Any) -> list[Any]:

@@ -7,6 +7,7 @@ from handoffs.adapters.wrapping import require
 require("pydantic-ai", {"pydantic-ai-slim": "2.85"})
 
 import dataclasses
+import math
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
@@ -29,10 +30,21 @@ def schema_of(tool: Any) -> FunctionSchema | None:
 def with_call(
     tool: Any, call: Callable[[dict[str, Any], RunContext[Any]], Awaitable[Any]]
 ) -> ToolsetTool[Any]:
-    """The tool with `call` in its function's place."""
-    source = getattr(tool, "source_tool", None)
-    change = {"source_tool": with_call(source, call)} if source else {"call_func": call}
+    """The tool with `call` in its function's place, and with no time limit of its own."""
+    change: dict[str, Any] = {"call_func": call}
+    if source := getattr(tool, "source_tool", None):
+        change = {"source_tool": with_call(source, call)}
+    if time_limit(tool) is not None:
+        change["tool_def"] = dataclasses.replace(tool.tool_def, timeout=math.inf)
     return cast(ToolsetTool[Any], dataclasses.replace(tool, **change))
+
+
+def time_limit(tool: Any) -> float | None:
+    limit_s: float | None = tool.tool_def.timeout
+    if limit_s is not None:
+        return limit_s
+    source = getattr(tool, "source_tool", None)
+    return time_limit(source) if source else getattr(tool.toolset, "timeout", None)
 
 
 def call_arguments(

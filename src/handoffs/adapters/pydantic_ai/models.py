@@ -53,12 +53,10 @@ class GuardedModel(WrapperModel):
 
         asked = (part for each in messages if isinstance(each, ModelRequest) for part in each.parts)
         answered = [id for part in asked if (id := getattr(part, "tool_call_id", None))]
-        setting = _setting(messages, parameters)
+        entries, setting = list(map(_entries, messages)), _setting(messages, parameters)
         try:
             await guard.reply(
-                Prompt(
-                    list(map(_entries, messages)), setting, model.system, answered, request, read
-                )
+                Prompt(entries, setting, model.system, answered, request, read, messages[-1].run_id)
             )
         except NotCompleted as failure:
             if status := status_of(failure):

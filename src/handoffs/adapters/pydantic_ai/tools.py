@@ -25,6 +25,7 @@ from handoffs.adapters.pydantic_ai._compat import (
     FunctionSchema,
     call_arguments,
     schema_of,
+    time_limit,
     with_call,
 )
 from handoffs.adapters.wrapping.guard import Guard
@@ -109,7 +110,7 @@ class GuardedTools(AbstractCapability[Any]):
 
 def _ours(name: str, tool: ToolsetTool[Any]) -> Tool:
     if schema := schema_of(tool):
-        return described(name, schema)
+        return described(name, schema)._replace(timeout_s=time_limit(tool))
     leaves: list[AbstractToolset[Any]] = []
     (getattr(tool, "source_toolset", None) or tool.toolset).apply(leaves.append)
     classes = (kind for leaf in leaves for kind in type(leaf).__mro__)

@@ -61,10 +61,12 @@ class Guard:
         try:
             with _setting(GUARD, self):
                 result = await work()
-        except Exception:
+        except Exception as error:
             if step.closed:
                 raise Closed(f"{step.target.name} has ended.") from None
             if step.id not in failures:
+                if stop := self.worker.stop_for(error, step):
+                    raise stop from None
                 raise
         if step.id in failures:
             raise failures.pop(step.id)

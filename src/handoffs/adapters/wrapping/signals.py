@@ -5,6 +5,7 @@ A signal is kept as a note on the tool's outcome, so that a resume raises it aga
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -22,10 +23,13 @@ from handoffs.runtime.steps import Step
 Kind = Literal[
     "retry",  # the model is to correct its call; `data` says how
     "refusal",  # it will not work; of a write, that proves nothing
+    "error",  # it raised an exception that the framework has its own handlers for
     "approval",  # it needs a person's yes
     "interrupt",  # it needs a person's answer
     "deferred",  # it has been started, and its result comes from elsewhere
 ]
+# As in "timeout must be under 60", which corrects an argument.
+_A_SETTING = re.compile(r"\w*timeout\w*\W+(?:must|should|needs?|cannot|is (?:too|required))", re.I)
 _NOTE = "Its framework was signaled "
 
 
@@ -41,10 +45,14 @@ def handler(read: Callable[[Exception], Signal | None]) -> Callable[[Step, Excep
         signal, kind = read(error), step.target.kind
         if signal is None or (signal.kind == "refusal" and kind == "effect"):
             raise error
+        if signal.kind == "error" and kind != "source":  # only a read is safe to try again
+            raise error
         if signal.kind in ("retry", "refusal"):
             _raise_if_outage(error, str(signal.data))
         data = to_json(signal.data, fallback=str).decode()
         step.notes += (step.run.secrets.withhold(f"{_NOTE}{signal.kind}: {data}"),)
+        if signal.kind == "error":
+            raise error
         if signal.kind == "deferred":
             step.target = step.target.changed(output=Output(Any))
             return "Deferred: a person gives its result."
@@ -76,6 +84,7 @@ def _raise_if_outage(error: Exception, text: str) -> None:
         if is_outage(caught):
             raise caught from None
         text = f"{text} ({type(caught).__name__}: {caught})"
+    text = _A_SETTING.sub("", text)
     if text.strip() and isinstance(fault := error_for(text, None, None), TimeoutError | NoAnswer):
         raise fault from None
     if is_rate_limit(error):

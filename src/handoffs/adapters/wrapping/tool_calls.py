@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,7 +13,8 @@ from handoffs.adapters.wrapping import signals
 from handoffs.adapters.wrapping.signals import Signal
 from handoffs.adapters.wrapping.tools import Delegation, Invocation, StandIn, Tool
 from handoffs.core.errors import UsageError, WrongArguments
-from handoffs.core.outcomes import Completed, Outcome
+from handoffs.core.inbox import action_of
+from handoffs.core.outcomes import Completed, Outcome, Reason
 from handoffs.core.packing import Packed
 from handoffs.llm.errors import ModelFailure
 from handoffs.llm.handles import MAX_RESULT_CHARS, OPEN, Handles
@@ -22,6 +24,7 @@ from handoffs.runtime.calls import settle
 from handoffs.runtime.durable import ask_approval
 from handoffs.runtime.sources import Source
 from handoffs.runtime.steps import Step
+from handoffs.runtime.tally import Lack
 from handoffs.runtime.targets import Call, Target
 
 if TYPE_CHECKING:
@@ -43,6 +46,7 @@ class ToolCalls:
         self.can_open = False  # the agent's model is offered the tool that opens handles
         self.asked_for: set[str] = set()  # the tools that some model has called
         self._handed: dict[str | None, list[Any]] = {}  # the facts behind each call's handles
+        self._failures: set[str] = set()  # our words for failed calls of tools that end an agent
 
     def open(self, json: str) -> str:
         """The result of a call of `OPEN`."""
@@ -66,9 +70,20 @@ class ToolCalls:
         json, self._handed[call_id] = self.handles.filled_in(json, types, for_model=False)
         return json
 
+    def wrong_arguments(self, tool: Tool, error: Exception) -> Told:
+        text = tell_wrong_arguments(error, self._step.run.secrets)
+        if tool.is_final:
+            self._failures.add(text)
+        return Told(text, error)
+
+    def problem_behind(self, answer: Any) -> str:
+        """A framework that ends on a tool's result takes our words for one."""
+        is_ours = isinstance(answer, str) and answer in self._failures
+        return f"its last call gave no result: {answer}" if is_ours else ""
+
     async def call(self, tool: Tool, invocation: Invocation) -> Any:
         """The tool's result, or a `Told`."""
-        branch, secrets = BRANCH.get(), self._step.run.secrets
+        branch = BRANCH.get()
         try:
             target = self._worker.toolbox.target_for(tool)
             if branch is None:
@@ -76,7 +91,7 @@ class ToolCalls:
             else:
                 call = self._bind(target, invocation)
         except WrongArguments as error:
-            return Told(tell_wrong_arguments(error, secrets), error)
+            return self.wrong_arguments(tool, error)
         except UsageError as error:
             self._guard.stop(error)
         if branch is None:
@@ -88,16 +103,18 @@ class ToolCalls:
             no := await ask_approval(branch, tool.name, call.plain)
         ):
             return Told(f"Status: rejected. {no} Say that it was denied.", PermissionError(no))
-        outcome = await settle(Step.under(branch, _with_signals(target, tool), call))
+        step = Step.under(branch, _as_framework_has_it(target, tool), call)
+        try:
+            outcome = await settle(step)
+        except asyncio.CancelledError:
+            _note_unheard(step)
+            raise
         return await self._result(branch, tool, invocation, target, call, outcome)
 
-    def allow_again(self, tool: Tool) -> None:
+    def allow_again(self, tool: Tool, call_id: str | None) -> None:
         """This tool only passes the conversation on, so a second call is no repeated write."""
-        if branch := BRANCH.get():
-            writes = branch.step.tally.writes
-            writes[:] = [
-                each for each in writes if each.target.name != tool.name or not each.closed
-            ]
+        if writes := self._guard.models.writes_beside(call_id):
+            writes[:] = [it for it in writes if it.target.name != tool.name or not it.closed]
 
     def _bind(self, target: Target[Any], invocation: Invocation) -> Call:
         run = self._step.run
@@ -108,6 +125,7 @@ class ToolCalls:
         else:
             call = target.bind(invocation.args, invocation.kwargs, run.secrets, run.deps)
         call.outcomes += self._handed.pop(invocation.call_id, [])
+        call.model_writes = self._guard.models.writes_beside(invocation.call_id)
         return call
 
     async def _result(
@@ -121,7 +139,9 @@ class ToolCalls:
     ) -> Any:
         secrets = self._step.run.secrets
         text, signal = tell_outcome(outcome, secrets), signals.signal_in(outcome)
-        if signal is None or signal.kind in ("retry", "refusal"):
+        if outcome.status not in ("completed", "partial") and tool.is_final:
+            self._failures.add(text)
+        if signal is None or signal.kind in ("retry", "refusal", "error"):
             self._guard.models.note_result(
                 invocation.call_id, call.digest, text, bool(outcome.effects)
             )
@@ -150,13 +170,24 @@ class ToolCalls:
         return result
 
 
-def _with_signals(target: Target[Any], tool: Tool) -> Target[Any]:
-    if tool.signal is None:
-        return target
-    changes: dict[str, Any] = {"on_error": signals.handler(tool.signal)}
-    if isinstance(target, Source):
-        changes["answers"] = (*target.answers, signals.Answered)
-    return target.changed(**changes)
+def _as_framework_has_it(target: Target[Any], tool: Tool) -> Target[Any]:
+    changes: dict[str, Any] = {}
+    if tool.timeout_s is not None:
+        changes["timeout"] = min(tool.timeout_s, target.timeout or tool.timeout_s)
+    if tool.signal:
+        changes["on_error"] = signals.handler(tool.signal)
+        if isinstance(target, Source):
+            changes["answers"] = (*target.answers, signals.Answered)
+    return target.changed(**changes) if changes else target
+
+
+def _note_unheard(step: Step) -> None:
+    """Its framework gave up on this call. A write goes on, and the model never learns of it."""
+    if step.parent and step.outcome is not None and any(it.sends for it in step.outcome.effects):
+        action = action_of(step.target.name, step.call.plain)
+        message = f"{step.parent.target.name} stopped waiting for {action}, so its answer "
+        reason = Reason("result_unheard", f"{message}may not allow for it. See `outcome.effects`.")
+        step.parent.tally.outstanding[step.call.digest] = Lack(action, reason)
 
 
 def _check_inside_an_effect(target: Target[Any], invocation: Invocation) -> None:

@@ -32,6 +32,7 @@ class Tool(NamedTuple):
     signal: Callable[[Exception], Signal | None] | None = None  # what an exception of it means
     schema: Any = None  # of its arguments, as the framework has it
     is_final: bool = False  # its result may become the agent's answer
+    timeout_s: float | None = None  # its framework's limit, which we keep in the framework's place
 
 
 class Listing(NamedTuple):
@@ -116,7 +117,7 @@ class _Write(StandIn, EffectTarget[Any]):
 class Delegation(StandIn, Worker[Any]):
     """A tool that runs a nested agent, whose calls are this step's."""
 
-    is_model = True
+    is_model = runs_code = True
 
     def refuses(self, child: Target[Any]) -> None:
         """The framework decides which tools the nested agent has."""

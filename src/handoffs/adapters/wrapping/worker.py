@@ -12,6 +12,7 @@ from handoffs.adapters.wrapping.provider_sdks import watch_loaded_sdks
 from handoffs.adapters.wrapping.tools import Tool, Tools
 from handoffs.core.budgets import Budget
 from handoffs.core.errors import UsageError
+from handoffs.core.outcomes import Stop
 from handoffs.llm.errors import ModelFailure
 from handoffs.llm.handles import may_give_handles
 from handoffs.llm.prices import Price
@@ -52,6 +53,8 @@ class Ended(NamedTuple):
 
     value: Any
     resume: Callable[[str], Awaitable[Ended]] | None
+    problem: str = ""  # why there is no value of the agent's type
+    has_tools: bool = True  # false if it passed the conversation to an agent with none
 
 
 class Wrapped(ModelWorker[Any]):
@@ -59,6 +62,7 @@ class Wrapped(ModelWorker[Any]):
 
     agent_types: tuple[type, ...]  # what a tool may refer to in order to run a nested agent
 
+    runs_code = True
     takes_more_tools = True  # so its model can be given the one that opens handles
 
     def __init__(
@@ -93,6 +97,10 @@ class Wrapped(ModelWorker[Any]):
     async def run_agent(self, guard: Guard, task: str, deps: Any) -> Ended:
         raise NotImplementedError
 
+    def stop_for(self, error: Exception, step: Step) -> Stop | None:
+        """What one of its framework's exceptions means for the step whose agent raised it."""
+        return None
+
     def refuses(self, child: Target[Any]) -> None:
         """The framework decides which tools its agent has."""
 
@@ -104,14 +112,16 @@ class Wrapped(ModelWorker[Any]):
         run: Callable[[], Awaitable[Ended]] = functools.partial(self.run_agent, guard, task, deps)
         repairs = self.repairs
         while True:
-            value, resume = await guard.watch(step, run)
+            ended = await guard.watch(step, run)
+            value, resume = ended.value, ended.resume
             if isinstance(value, str) and not value.strip():
                 raise ModelFailure("empty_reply", f"of {self.name}")
             has_turns = 0 < guard.models.turns[step.id] < self.max_turns
             may_repair = bool(resume and repairs and has_turns)
-            judged = await judge(
-                self._reviewer(guard, value), step, guard.models.latest, value, may_repair
-            )
+            reviewer = self._reviewer(guard, ended)
+            if problem := ended.problem or guard.tools.problem_behind(value):
+                value = reviewer.misfit(step, problem)
+            judged = await judge(reviewer, step, guard.models.latest, value, may_repair)
             if isinstance(judged, Verdict):
                 return judged
             assert resume
@@ -127,12 +137,19 @@ class Wrapped(ModelWorker[Any]):
         tools.can_open = bool(tools.handles.held) or (has_workers and self.handle_over is not None)
         return task
 
-    def _reviewer(self, guard: Guard, value: Any) -> Wrapped:
-        reviewer = self.changed(tools={**self.own_tools, **dict.fromkeys(guard.offered)})
+    def _reviewer(self, guard: Guard, ended: Ended) -> Wrapped:
+        tools = {**self.own_tools, **dict.fromkeys(guard.offered)}
+        reviewer = self.changed(tools=tools if ended.has_tools or guard.step.tally.worked else {})
         if self.output.annotation is Any:  # markers count even where no type was declared
-            kind: type = type(value)
+            kind: type = type(ended.value)
             reviewer.output = _output_of(kind)
         return reviewer
+
+
+def reached_limit(name: str, limit: str) -> Stop:
+    """For a limit on turns or calls that the user set in the framework."""
+    message = f"{name} reached a limit of its framework ({limit.rstrip('.')})."
+    return Stop("failed", "out_of_turns", f"{message} Raise it, or ask for less.")
 
 
 @functools.lru_cache(maxsize=256)

@@ -147,8 +147,8 @@ class EffectTarget(FunctionTarget[T]):
         return call
 
     def begun(self, step: Step) -> None:
-        if model := guards.chooser_of(step):
-            model.tally.writes.append(step)
+        if (writes := guards.conversation_of(step)) is not None:
+            writes.append(step)
         if step.log and step.log.effect:
             # At once: if it ends before it gets to the door, its outcome must still list the write.
             step.effect = effect = step.log.effect

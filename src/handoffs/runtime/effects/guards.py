@@ -193,17 +193,19 @@ def repeated_write(step: Step) -> str | None:
     return None
 
 
-def chooser_of(step: Step) -> Step | None:
-    """The step of the model that chose this write, if one did."""
+def conversation_of(step: Step) -> list[Step] | None:
+    """If a model chose this write, all the writes that it has chosen in the same conversation."""
     caller = step.parent
     if caller and caller.target.is_write and caller.target.name == step.target.name:
-        caller = caller.parent
-    return caller if caller and caller.target.is_model else None
+        step, caller = caller, caller.parent
+    if caller and caller.target.is_model and not caller.target.runs_code:
+        return caller.tally.writes
+    return step.call.model_writes
 
 
 def twin_of(step: Step, id: str) -> Step | None:
     """The earlier call in a model's same reply that is still making this effect."""
-    for other in model.tally.writes if (model := chooser_of(step)) else ():
+    for other in conversation_of(step) or ():
         if other.tick < step.tick and not other.closed and other.effect and other.effect.id == id:
             return other
     return None
@@ -231,8 +233,8 @@ def holds(step: Step, id: str) -> dict[str, str]:
 
 def model_writes(step: Step) -> Iterator[Effect]:
     """What the calling model has written or is about to write, latest first."""
-    if model := chooser_of(step):
-        for other in reversed(model.tally.writes):
+    if (writes := conversation_of(step)) is not None:
+        for other in reversed(writes):
             log = other.log
             if log and other.target.is_write:  # replayed, so the step of its effect never began
                 log = next((each for each in log.children if each.effect), None)
