@@ -221,7 +221,9 @@ class Agent(ModelWorker[T]):
                 result = self._form.read(answer)
             except ValidationError as error:
                 result = self.misfit(step, explain(error))
-                forced = not self._form.is_text and not self._lacks_evidence(step)
+                forced = not (
+                    self._form.is_text or self._lacks_evidence(step) or result.corrections
+                )
                 if forced and has_turns and is_prose(error) and not was_forced:
                     _send_back(talk, reply, f"Now give that answer by calling {ANSWER_TOOL}.")
                     continue

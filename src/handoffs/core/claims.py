@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
@@ -97,6 +98,20 @@ class Claims:
                 lines += corrections.computed(path, marker.fn(holder))
         return lines
 
+    def reads_to_make(self, evidence: Evidence, inputs: Mapping[str, Any]) -> list[str]:
+        """The calls that the answer's own fields name by their scope, and that have no result."""
+        root, judge = self._shapes.root, _Judge(evidence, inputs, datetime.max)
+        lines = []
+        for name, shape in root.parts.items() if root.kind == "record" else ():
+            for marker in shape.markers:
+                if isinstance(marker, Observed) and marker.source and marker.scope:
+                    with contextlib.suppress(KeyError):  # an input that the handoff lacks
+                        if not judge.in_scope(marker):
+                            lines.append(
+                                corrections.read(name, marker.source, judge.scope_of(marker))
+                            )
+        return lines[:_CORRECTED]
+
 
 def _only_recomputed(claims: list[Claim]) -> bool:
     return all(isinstance(claim.marker, Recomputed) for claim in claims)
@@ -142,12 +157,15 @@ class _Judge:
         return self._calculated(path, field_of(value, "formula"), field_of(value, "value"))
 
     def in_scope(self, marker: Observed) -> list[Reading]:
-        scope = to_jsonable_python(self._with_inputs(marker.scope))
-        return [reading for reading in self._readings(marker.source, scope) if reading.counts]
+        return [it for it in self._readings(marker.source, self.scope_of(marker)) if it.counts]
+
+    def scope_of(self, marker: Observed) -> dict[str, Any]:
+        scope: dict[str, Any] = to_jsonable_python(self._with_inputs(marker.scope))
+        return scope
 
     def _observed(self, path: str, marker: Observed, value: Any) -> Check:
         try:
-            scope = to_jsonable_python(self._with_inputs(marker.scope))
+            scope = self.scope_of(marker)
         except KeyError as missing:
             detail = (
                 f"`{path}` cannot be checked, because the handoff has no input named {missing}. "

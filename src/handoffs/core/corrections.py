@@ -19,6 +19,10 @@ def computed(path: str, value: Any) -> list[str]:
     return [f"The right value of `{path}` is {text}."] if len(text) <= _VALUE_CHARS else []
 
 
+def read(path: str, source: str, scope: dict[str, Any]) -> str:
+    return f"For `{path}`, first call {source} with exactly {preview(scope, _VALUE_CHARS)}."
+
+
 def observed(path: str, field: str | None, readings: Iterable[Reading]) -> list[str]:
     """What the newest readings hold under the marker's field, or else under the claim's name."""
     name, found = path.rpartition(".")[2], []

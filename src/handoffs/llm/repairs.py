@@ -48,11 +48,10 @@ def _objection(verdict: Verdict) -> str:
     if any(each.code == "denied" for each in faults):
         return ""  # sending it back would invite a way around the person's no
     if lacking := [each for each in faults if each.code == "no_evidence"]:
-        lines = [lacking[0].message]  # every other fault follows from this one
-    else:
-        lines = [each.message for each in faults[:_FAULTS_TOLD]]
-        if verdict.corrections:
-            lines += [*verdict.corrections[:_FAULTS_TOLD], "Give your answer again, corrected."]
+        faults = lacking[:1]  # every other fault follows from this one
+    lines = [each.message for each in faults[:_FAULTS_TOLD]]
+    if verdict.corrections:
+        lines += [*verdict.corrections[:_FAULTS_TOLD], "Give your answer again, corrected."]
     return "\n".join(["Your answer was not accepted.", *lines])
 
 

@@ -49,11 +49,22 @@ class ModelWorker(Prompted[T]):
         """The verdict on an answer that cannot be used as it is."""
         verdict = Verdict()
         self._judge_work(step, verdict)
+        verdict.corrections += self._reads_to_make(step)
         if not self._lacks_evidence(step):
             problem = step.run.secrets.scrub(problem)
             message = f"The answer of {self.name} does not fit its type ({problem}). Correct it."
             verdict.causes.append(cause("rejected", "invalid_output", message))
         return verdict
+
+    async def review(self, step: Step, returned: Any) -> Verdict:
+        verdict = await super().review(step, returned)
+        if verdict.causes:
+            verdict.corrections += self._reads_to_make(step)
+        return verdict
+
+    def _reads_to_make(self, step: Step) -> list[str]:
+        claims = self.output.claims
+        return claims.reads_to_make(step.evidence(), step.call.inputs) if claims else []
 
     def _lacks_evidence(self, step: Step) -> bool:
         return bool(self.tools) and self.require_tools and not step.tally.worked

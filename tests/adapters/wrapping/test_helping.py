@@ -1,12 +1,14 @@
 """Repairs, handles and the loop guard, for wrapped agents. Only the model is scripted."""
 
 import re
+from typing import Annotated
 
 import pytest
+from pydantic import BaseModel
 
 import handoffs as hf
 from tests.adapters.wrapping.clerks import Debt, after_approval, owed
-from tests.adapters.wrapping.frameworks import ADAPTED
+from tests.adapters.wrapping.frameworks import ADAPTED, Ours
 from tests.adapters.wrapping.till import Till
 from tests.providers import Ending, call
 from tests.runtime.effects.world import verdict
@@ -108,3 +110,17 @@ async def test_going_round_in_circles_is_told_and_then_stopped(framework, provid
 async def test_polling_is_allowed_with_the_guard_off(framework, provider):
     provider.script(*[call("owed", order="a")] * 10, "Still 12.")
     assert (await hf.run(framework.worker(owed, max_repeats=None), "Owed?")).value == "Still 12."
+
+
+@pytest.mark.parametrize(
+    ("kind", "first"), [(Ours, "I cannot find it."), *((each, Debt(amount=12)) for each in [Ours, *ADAPTED])]
+)
+async def test_a_model_that_read_the_wrong_thing_is_told_what_to_read(kind, provider, first):
+    class Owed(BaseModel):
+        amount: Annotated[int, hf.Observed(owed, order=hf.Input("order"))]
+
+    first = first if isinstance(first, str) else Owed(amount=first.amount)
+    provider.play(call("owed", order="A-71"), first, call("owed", order="A-17"), Owed(amount=12))
+    outcome = await hf.run(kind(provider.url).worker(owed, output=Owed), "What is owed?", order="A-17")
+    assert outcome.value == Owed(amount=12)
+    assert 'first call owed with exactly order="A-17"' in provider.requests[2].messages[-1][1]
