@@ -40,7 +40,11 @@ class Secrets:
         if len(text) >= _SHORTEST_TRACKED:
             self.known.add(text)
         material = secret if isinstance(secret, bytes) else text.encode(errors="replace")
-        return f"<secret {hmac.digest(self._key, material, 'sha256').hex()[:24]}>"
+        return f"<secret {self.keyed(material)[:24]}>"
+
+    def keyed(self, material: bytes) -> str:
+        """A hash that nobody can test guesses against without the ledger's key."""
+        return hmac.digest(self._key, material, "sha256").hex()
 
     def learn(self, deps: object) -> None:
         """Get to know the secrets in `deps`: in its dicts, lists, models and dataclasses."""

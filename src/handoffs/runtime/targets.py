@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeAlias, TypeV
 
 from handoffs.core.budgets import Budget
 from handoffs.core.errors import Unrecordable, UsageError
+from handoffs.core.fingerprints import Fingerprint
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import Payload, canonical, digest
 from handoffs.core.secrets import Secrets
@@ -34,7 +35,16 @@ CheckFunction: TypeAlias = Callable[..., Any]
 class Call:
     """The input of one handoff. `inputs` are recorded; `live` ones are only passed on."""
 
-    __slots__ = ("digest", "inputs", "live", "model_writes", "outcomes", "payload", "plain")
+    __slots__ = (
+        "digest",
+        "inputs",
+        "live",
+        "model_writes",
+        "outcomes",
+        "payload",
+        "plain",
+        "scope",
+    )
 
     def __init__(
         self, name: str, inputs: dict[str, Any], secrets: Secrets, live: Mapping[str, Any] = {}
@@ -49,6 +59,7 @@ class Call:
         self.outcomes = packed.outcomes
         # If a wrapped agent's model chose this call: the writes of its conversation, in order.
         self.model_writes: list[Step] | None = None
+        self.scope: Fingerprint | None = None  # for a write: of what it gets besides `inputs`
         self.digest = digest(canonical([name, packed.plain]), 16)
 
     @property

@@ -1,0 +1,160 @@
+"""Telling whether live arguments lead to the same place, without recording them.
+
+A fingerprint has a keyed hash for each piece of plain data in them, under its path, such as
+`db.host`. Two are compared on the paths that both have, so a new setting changes nothing.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import enum
+import functools
+import inspect
+import numbers
+import re
+import types
+import uuid
+from collections import deque
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from typing import Any, TypeAlias
+
+from handoffs.core.secrets import Secrets
+
+Fingerprint: TypeAlias = dict[str, str]
+
+CHANGING = ""  # in the place of a hash: this part is state that gets written, and no address
+MAX_PATHS = 128
+_MAX_DEPTH = 4
+_MAX_ITEMS = 1000
+_SCALARS = (str, bytes, numbers.Number, enum.Enum, uuid.UUID, PurePath, datetime.date, type(None))
+_SEQUENCES = (list, tuple, set, frozenset)
+_NAME = re.compile(r"[A-Za-z_][\w-]{0,39}")
+# Narrower than what is hidden from logs: an `account_key` may well say where a write goes.
+_SECRET_NAME = re.compile(
+    r"(api|private|access|secret)[_-]?key|token|secret|passw(or)?d|credential|authorization|cookie",
+    re.IGNORECASE,
+)
+_REDACTED = re.compile(r"<secret[^>]*>")
+
+
+def fingerprint(
+    named: Mapping[str, Any], secrets: Secrets, settings_only: bool = False
+) -> Fingerprint:
+    """With `settings_only`, lists, sets and the choice of a dict's keys are left out.
+
+    An object counts by its class and by the attributes that its constructor names, and never by
+    its lists, which are mostly its state.
+    """
+    found: Fingerprint = {}
+    parts = deque((name, value, settings_only, 0) for name, value in named.items())
+    while parts and len(found) < MAX_PATHS:
+        path, value, is_setting, depth = parts.popleft()
+        if hasattr(type(value), "get_secret_value") or _SECRET_NAME.search(path.rpartition(".")[2]):
+            continue
+        inside: Mapping[Any, Any] = {}
+        text: str | None
+        if _is_scalar(value):
+            text = _text(value, secrets)
+        elif isinstance(value, _SEQUENCES):
+            is_state = is_setting and isinstance(value, list | set)
+            text = None if is_state else _whole(value, secrets, depth)
+        elif isinstance(value, dict | types.MappingProxyType):
+            text = None if is_setting else _whole(set(value), secrets, depth)
+            inside = value if len(value) <= MAX_PATHS else {}
+        elif inspect.isroutine(value) or isinstance(value, type | types.ModuleType):
+            text = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
+            inside = {"self": value.__self__} if inspect.ismethod(value) else {}
+        else:
+            text, inside = type(value).__name__, _attributes(value)
+            is_setting = is_setting or not _is_record(type(value))
+        if text is not None:
+            found[path] = _hash(text, secrets)
+        if depth < _MAX_DEPTH:
+            for key, part in list(inside.items()):
+                is_name = isinstance(key, str) and _NAME.fullmatch(key) and key not in secrets.known
+                label = key if is_name else _hash(repr(key), secrets)
+                parts.append((f"{path}.{label}", part, is_setting, depth + 1))
+    return found
+
+
+def differing(one: Fingerprint | None, other: Fingerprint | None) -> list[str]:
+    """The paths at which they are known to differ."""
+    if not one or not other or one == other:
+        return []
+    return [path for path in one if CHANGING != one[path] != other.get(path, CHANGING) != CHANGING]
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, _SCALARS) or type(value).__name__.lower().endswith(("url", "dsn"))
+
+
+def _text(value: Any, secrets: Secrets) -> str:
+    """Without its secrets, so that a password in a URL can be rotated."""
+    return _REDACTED.sub("", secrets.scrub(str(value)))
+
+
+def _whole(value: Any, secrets: Secrets, depth: int) -> str | None:
+    """A collection as one text. None if it is too large to be an address."""
+    if len(value) > _MAX_ITEMS or depth > _MAX_DEPTH:
+        return None
+    texts = [str(_item(each, secrets, depth)) for each in list(value)]
+    return repr(sorted(texts) if isinstance(value, set | frozenset) else texts)
+
+
+def _item(value: Any, secrets: Secrets, depth: int) -> Any:
+    if _is_scalar(value):
+        return _text(value, secrets)
+    if isinstance(value, _SEQUENCES):
+        return _whole(value, secrets, depth + 1)
+    fields = value if isinstance(value, dict) else _attributes(value)
+    return sorted(
+        (str(name), _text(part, secrets))
+        for name, part in fields.items()
+        if _is_scalar(part) and not _SECRET_NAME.search(str(name))
+    )
+
+
+def _hash(text: str, secrets: Secrets) -> str:
+    return secrets.keyed(text.encode(errors="backslashreplace"))[:12]
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    if isinstance(value, types.SimpleNamespace):
+        return vars(value)
+    if isinstance(value, functools.partial):
+        return {"function": value.func, "arguments": value.args, **value.keywords}
+    return dict(_stored(value))
+
+
+def _stored(value: Any) -> Iterator[tuple[str, Any]]:
+    """Only what the object itself holds: a property could do anything."""
+    kind: type = type(value)
+    for name in _constructor_names(kind):
+        for attribute in (name, f"_{name}"):
+            part = inspect.getattr_static(value, attribute, _stored)
+            if isinstance(part, types.MemberDescriptorType):
+                part = getattr(value, attribute, _stored)
+            if part is not _stored and not inspect.isdatadescriptor(part):
+                yield name, part
+                break
+
+
+def _is_record(kind: type) -> bool:
+    fields = ("__pydantic_fields__", "__struct_fields__", "__attrs_attrs__")
+    is_declared = dataclasses.is_dataclass(kind) or any(hasattr(kind, each) for each in fields)
+    return is_declared or kind is types.SimpleNamespace
+
+
+@functools.lru_cache(maxsize=1024)
+def _constructor_names(kind: type) -> tuple[str, ...]:
+    if declared := getattr(kind, "__pydantic_fields__", getattr(kind, "__struct_fields__", None)):
+        return tuple(declared)
+    codes = (getattr(vars(each).get("__init__"), "__code__", None) for each in kind.__mro__)
+    names = (
+        name
+        for code in filter(None, codes)
+        for name in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+    )
+    return tuple(dict.fromkeys(names))
