@@ -47,7 +47,10 @@ def windows(log: str, width: str | None) -> Windows:
 
 @hf.source(answers=[log_reader.UnusableLog])
 def counts(log: str, start: str, width: str) -> Counts:
-    """Count the errors and all the lines in the window of a log that begins at `start`."""
+    """Count the errors and all the lines in the window that begins at `start`.
+
+    `log` is the path of a local file.
+    """
     tally = log_reader.last_read(log)
     hf.provenance(as_of=tally.read_at)
     errors, lines = tally.windows(width).get(start, (0, 0))

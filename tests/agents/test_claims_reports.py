@@ -1,6 +1,9 @@
 """Confident claims with nothing behind them. The model is scripted; all else is real."""
 
+from typing import Annotated
+
 import pytest
+from pydantic import BaseModel
 from pydantic_ai.exceptions import ModelHTTPError, ModelRateLimitError
 
 import handoffs as hf
@@ -116,3 +119,21 @@ async def test_a_provider_failure_inside_a_child_is_named_by_its_status(status, 
     outcome = await handed_off(hf.Agent("lead", model=lead, tools=[scout]), "Check.")
 
     assert (outcome.status, outcome.reason.code) == ("failed", code)
+
+
+async def test_a_failed_read_comes_with_the_call_that_the_answer_needs():
+    @hf.source
+    async def size(path: str) -> int:
+        if path != "/logs/a":
+            raise FileNotFoundError(path)
+        return 12
+
+    class Size(BaseModel):
+        lines: Annotated[int, hf.Observed(size, path=hf.Input("log"))]
+
+    model = ScriptedModel(
+        tool_call(size, path="logs/a"), tool_call(size, path="/logs/a"), Size(lines=12)
+    )
+    outcome = await hf.run(hf.Agent("a", model=model, tools=[size], output=Size), log="/logs/a")
+    assert outcome.value == Size(lines=12)
+    assert 'first call size with exactly path="/logs/a"' in repr(model.requests[1])

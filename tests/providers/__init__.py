@@ -11,4 +11,16 @@ from tests.providers.api import Request
 from tests.providers.entries import KEY, Call, Drop, Ending, Error, Raw, Slow, Unfinished, call
 from tests.providers.server import Provider
 
-__all__ = ["KEY", "Call", "Drop", "Ending", "Error", "Provider", "Raw", "Request", "Slow", "Unfinished", "call"]
+__all__ = [
+    "KEY",
+    "Call",
+    "Drop",
+    "Ending",
+    "Error",
+    "Provider",
+    "Raw",
+    "Request",
+    "Slow",
+    "Unfinished",
+    "call",
+]

@@ -38,8 +38,9 @@ class Provider:
     """A scripted model behind OpenAI's two APIs, Anthropic's and Google's.
 
     An entry of a script is a text, a `Call`, a list of those, a Pydantic model (the typed answer),
-    an HTTP status, an `Ending`, `Error`, `Drop`, `Unfinished`, `Slow` or `Raw`, or a function of the `Request`
-    that returns an entry. A request that breaks its API's rules gets a 400 and uses no entry.
+    an HTTP status, an `Ending`, `Error`, `Drop`, `Unfinished`, `Slow` or `Raw`, or a function of
+    the `Request` that returns an entry. A request that breaks its API's rules gets a 400 and uses
+    no entry.
     """
 
     def __init__(self):

@@ -213,18 +213,20 @@ class Agent(ModelWorker[T]):
             if answer is None:
                 if has_turns:  # or else nobody would hear of what the calls did
                     calls = reply.tool_calls
-                    for call, told in zip(calls, await toolbox.carry_out(calls), strict=True):
+                    results = await toolbox.carry_out(calls)
+                    if toolbox.has_failed_read:
+                        results[-1] = "\n".join([results[-1], *self.reads_to_make(step)])
+                    for call, told in zip(calls, results, strict=True):
                         talk.give_result(call, told)
                 continue
 
             try:
                 result = self._form.read(answer)
             except ValidationError as error:
-                result = self.misfit(step, explain(error))
-                forced = not (
-                    self._form.is_text or self._lacks_evidence(step) or result.corrections
-                )
-                if forced and has_turns and is_prose(error) and not was_forced:
+                result = self.misfit(step, "it is in words" if is_prose(error) else explain(error))
+                forced = not self._form.is_text and not self._lacks_evidence(step)
+                is_ready = forced and not result.corrections
+                if is_ready and has_turns and is_prose(error) and not was_forced:
                     _send_back(talk, reply, f"Now give that answer by calling {ANSWER_TOOL}.")
                     continue
             judged = await judge(self, step, talk.digest, result, repairs > 0 and has_turns)

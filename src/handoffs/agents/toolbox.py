@@ -39,6 +39,7 @@ class Toolbox:
     ) -> None:
         self._handles, self._loops = handles, loops
         self._step, self._tools, self._result_chars = step, tools, result_chars
+        self.has_failed_read = False  # among the last reply's calls
         self._unseen: dict[str, int] = {}  # the tools whose last result was cut, and its length
 
     async def carry_out(self, calls: Sequence[ToolCallPart]) -> list[str]:
@@ -48,9 +49,11 @@ class Toolbox:
         waits = [settle(each) for each in begun if isinstance(each, Step)]
         outcomes = iter([await waits[0]] if len(waits) == 1 else await asyncio.gather(*waits))
         told, unseen, brought = [], {}, []
+        self.has_failed_read = False
         for call, each in zip(calls, begun, strict=False):
             if isinstance(each, Step):
                 outcome = next(outcomes)
+                self.has_failed_read |= (each.target.kind, outcome.status) == ("source", "failed")
                 text = tell_outcome(outcome, self._step.run.secrets)
                 brought.append((each.call.digest, text, bool(outcome.effects)))
                 if handle := await self._handles.instead_of(outcome, each.target):

@@ -49,7 +49,7 @@ class ModelWorker(Prompted[T]):
         """The verdict on an answer that cannot be used as it is."""
         verdict = Verdict()
         self._judge_work(step, verdict)
-        verdict.corrections += self._reads_to_make(step)
+        verdict.corrections += self.reads_to_make(step)
         if not self._lacks_evidence(step):
             problem = step.run.secrets.scrub(problem)
             message = f"The answer of {self.name} does not fit its type ({problem}). Correct it."
@@ -59,10 +59,11 @@ class ModelWorker(Prompted[T]):
     async def review(self, step: Step, returned: Any) -> Verdict:
         verdict = await super().review(step, returned)
         if verdict.causes:
-            verdict.corrections += self._reads_to_make(step)
+            verdict.corrections += self.reads_to_make(step)
         return verdict
 
-    def _reads_to_make(self, step: Step) -> list[str]:
+    def reads_to_make(self, step: Step) -> list[str]:
+        """The calls that its answer must cite and that have no result yet, as it is told them."""
         claims = self.output.claims
         return claims.reads_to_make(step.evidence(), step.call.inputs) if claims else []
 

@@ -54,7 +54,9 @@ async def test_each_conversation_makes_its_own_write(provider, at_once):
         return DONE
 
     provider.script(call("refund", amount=10), call("refund", amount=10), "Refunded.")
-    outcome = await hf.run(wrap(mapping(handle, customers) if at_once else of_one_node(handle)), "Go")
+    outcome = await hf.run(
+        wrap(mapping(handle, customers) if at_once else of_one_node(handle)), "Go"
+    )
     assert (outcome.status, sorted(refunded)) == ("completed", customers)
     assert "Not done again" in provider.told()[-1]
 

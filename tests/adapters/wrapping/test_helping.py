@@ -113,7 +113,8 @@ async def test_polling_is_allowed_with_the_guard_off(framework, provider):
 
 
 @pytest.mark.parametrize(
-    ("kind", "first"), [(Ours, "I cannot find it."), *((each, Debt(amount=12)) for each in [Ours, *ADAPTED])]
+    ("kind", "first"),
+    [(Ours, "I cannot find it."), *((each, Debt(amount=12)) for each in [Ours, *ADAPTED])],
 )
 async def test_a_model_that_read_the_wrong_thing_is_told_what_to_read(kind, provider, first):
     class Owed(BaseModel):
@@ -121,6 +122,8 @@ async def test_a_model_that_read_the_wrong_thing_is_told_what_to_read(kind, prov
 
     first = first if isinstance(first, str) else Owed(amount=first.amount)
     provider.play(call("owed", order="A-71"), first, call("owed", order="A-17"), Owed(amount=12))
-    outcome = await hf.run(kind(provider.url).worker(owed, output=Owed), "What is owed?", order="A-17")
+    outcome = await hf.run(
+        kind(provider.url).worker(owed, output=Owed), "What is owed?", order="A-17"
+    )
     assert outcome.value == Owed(amount=12)
     assert 'first call owed with exactly order="A-17"' in provider.requests[2].messages[-1][1]
