@@ -299,3 +299,21 @@ def test_an_agent_that_cannot_work_is_refused_at_once(settings, message):
 async def test_an_agent_takes_one_prompt():
     with pytest.raises(hf.UsageError, match="takes one prompt"):
         await hf.run(hf.Agent("drafter", model=ScriptedModel()), "a", "b")
+
+
+@pytest.mark.parametrize(
+    ("replies", "value"),
+    [
+        (['Here:\n{"name": "final_answer", "arguments": {"answer": 7}}'], 7),
+        (['It might be\n{"answer": 1}', 'Here it is:\n```json\n{\n "answer": 7\n}\n```'], 7),
+    ],
+)
+async def test_an_answer_that_is_written_out_after_words_is_read(replies, value):
+    @hf.source
+    def look() -> int:
+        return 7
+
+    model = ScriptedModel(tool_call(look), *replies)
+    assert (
+        await hf.run(hf.Agent("a", model=model, tools=[look], output=int), "Go.")
+    ).value == value

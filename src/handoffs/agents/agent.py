@@ -221,7 +221,7 @@ class Agent(ModelWorker[T]):
                 continue
 
             try:
-                result = self._form.read(answer)
+                result = self._form.read(answer, was_forced and not only_answers)
             except ValidationError as error:
                 result = self.misfit(step, "it is in words" if is_prose(error) else explain(error))
                 forced = not self._form.is_text and not self._lacks_evidence(step)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 import typing
 from typing import Annotated, Any
@@ -17,6 +18,8 @@ from handoffs.llm.schemas import described, has_open_dict, portable
 
 ANSWER_TOOL = "final_answer"
 
+_OBJECT_START = re.compile(r"^\{", re.MULTILINE)
+_STARTS_TRIED = 10
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 
@@ -46,10 +49,18 @@ class AnswerForm:
             strict=None if self.can_be_constrained else False,
         )
 
-    def read(self, text: str) -> Any:
-        """The value in a reply. Raises `ValidationError`."""
+    def read(self, text: str, was_asked_for: bool) -> Any:
+        """The value in a reply. Raises `ValidationError`.
+
+        JSON after words may be a mere example, unless the model `was_asked_for` its answer alone.
+        """
         if self.is_text:
             return self._adapter.validate_python(text)
+        last = _last_object(text)
+        if last and last.keys() == {"name", "arguments"} and last["name"] == ANSWER_TOOL:
+            text = encode(last["arguments"]).decode()  # it wrote the call out as text
+        elif last and was_asked_for and not text.lstrip().startswith(("{", "[", "`")):
+            text = encode(last).decode()
         if fenced := _FENCED.fullmatch(text.strip()):
             text = fenced[1]
         if self._is_wrapped:
@@ -58,6 +69,16 @@ class AnswerForm:
                 if isinstance(data, dict) and list(data) == ["answer"]:
                     return self._adapter.validate_json(encode(data["answer"]))
         return self._adapter.validate_json(text)
+
+
+def _last_object(text: str) -> dict[str, Any] | None:
+    """The JSON object with which a text ends, if it begins a line."""
+    text = text.rstrip().removesuffix("```")
+    for start in itertools.islice(_OBJECT_START.finditer(text), _STARTS_TRIED):
+        with contextlib.suppress(ValueError):
+            found: dict[str, Any] = from_json(text[start.start() :])
+            return found
+    return None
 
 
 def is_prose(error: ValidationError) -> bool:
