@@ -2,6 +2,7 @@
 with another. Only models are scripted."""
 
 import asyncio
+import contextvars
 import sys
 
 import pytest
@@ -122,7 +123,9 @@ async def test_nor_does_a_write_from_a_check_or_a_thread(cases):
 
     @hf.worker(tools=[peek])
     async def loses_its_run(order: str) -> int:
-        return await asyncio.get_running_loop().run_in_executor(None, peek)
+        return await asyncio.get_running_loop().run_in_executor(
+            None, contextvars.Context().run, peek
+        )
 
     assert "reads nothing live" in (await cases.trial(loses_its_run))["message"]
     assert shop.touched == []

@@ -125,6 +125,9 @@ class Process(Clock, owners.Processes):
     def this(self):
         return owners.Process(self.machine, self.pid, 0.0)
 
+    def has_left(self, process, effect):
+        return False
+
     def is_dead(self, process):
         return process.machine == self.machine and self.world.processes[process.pid].loop.dead
 

@@ -20,7 +20,7 @@ from handoffs.ledger.location import shown
 from handoffs.llm.prompted import Prompted
 from handoffs.runtime.clock import Duration
 from handoffs.runtime.effects.declaring import EffectTarget
-from handoffs.runtime.effects.guards import conversation_of
+from handoffs.runtime.effects.repeats import conversation_of
 from handoffs.runtime.gates.gate import Gate
 from handoffs.runtime.results import Output, Verdict
 from handoffs.runtime.runs import Run

@@ -91,10 +91,9 @@ class Guest(Run):
             history.effect_steps[effect.id] = mirror.effect_steps.get(effect.id, effect.step)
         mirror.graft(self._visit.step, history)
         self.effects.chosen_before = order.chosen_before
-        for loose in order.loose:
-            name = history.effects[loose.effect].name
-            self.root.tally.loose.setdefault(name, {})[loose.effect] = loose
-            self.effects.makers[loose.effect].update(order.makers[loose.effect])
+        for unused in order.unused:
+            name = history.effects[unused.effect].name
+            self.root.tally.unused.setdefault(name, {})[unused.effect] = unused
 
     def _find(self, reference: Reference) -> tuple[Target[Any], Call]:
         target, given = reference.find(), self.history.steps[self._visit.step].start.input

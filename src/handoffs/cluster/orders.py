@@ -10,7 +10,7 @@ from handoffs.core.errors import UsageError
 from handoffs.core.facts import Fact
 from handoffs.runtime import alarms, queues
 from handoffs.runtime.artifacts import held_in
-from handoffs.runtime.effects import guards
+from handoffs.runtime.effects import repeats
 from handoffs.runtime.steps import Step
 from handoffs.runtime.working import MAX_DEPTH
 
@@ -20,7 +20,7 @@ def check(step: Step) -> None:
     run, target, parent = step.run, step.target, step.parent
     assert parent
     queues.check_input(target, step.call, run.deps)
-    if target.is_write and guards.conversation_of(step) is not None:
+    if target.is_write and repeats.conversation_of(step) is not None:
         raise UsageError("A model's repeated calls of it could not be told apart on a queue")
     if target.kind == "effect" and parent.target.kind == "worker":
         states = map(run.states.get, list(run.history.states))
@@ -36,9 +36,9 @@ def order_for(step: Step, facts: list[Fact], lineage: tuple[str, ...]) -> Order:
     run, parent, payload = step.run, step.parent, step.call.payload
     assert parent and payload
     above = list(parent.lineage())
-    loose = guards.handed_down(step)
-    chosen = [each.id for each in guards.model_writes(step)] if step.effect else []
-    earlier = dict.fromkeys([*(each.effect for each in loose), *chosen])
+    unused = repeats.handed_down(step)
+    chosen = [each.id for each in repeats.model_writes(step)] if step.effect else []
+    earlier = dict.fromkeys([*(each.effect for each in unused), *chosen])
     deepest = min(each.limits["depth"] + each.step.level for each in step.accounts)
     return Order(
         target=Reference.to(step.target),
@@ -52,8 +52,7 @@ def order_for(step: Step, facts: list[Fact], lineage: tuple[str, ...]) -> Order:
         may_park_asleep=alarms.may_park(step),
         facts=facts,
         artifacts=held_in(step, bytes(payload.json).decode()),
-        loose=loose,
-        makers={each.effect: sorted(run.effects.makers[each.effect]) for each in loose},
+        unused=unused,
         chosen_before=chosen,
         effects=[run.effects.now[id] for id in earlier],
     )

@@ -17,7 +17,7 @@ from handoffs.core.facts import Fact
 from handoffs.core.payloads import encode
 from handoffs.ledger.records import Ended
 from handoffs.ledger.store import Cell, Put, Store
-from handoffs.runtime.effects.guards import Loose
+from handoffs.runtime.effects.repeats import Unused
 from handoffs.runtime.queues import visit_cell
 
 RECALLS = "recall"
@@ -36,9 +36,8 @@ class Order(msgspec.Struct, omit_defaults=True):
     may_park_asleep: bool = False
     facts: list[Fact] = []  # that an effect rests on
     artifacts: list[str] = []  # that it was handed
-    # For the guards:
-    loose: list[Loose] = []
-    makers: dict[str, list[str]] = {}
+    # The earlier writes that it may repeat:
+    unused: list[Unused] = []
     chosen_before: list[str] = []
     effects: list[Effect] = []
 

@@ -71,6 +71,8 @@ class Effect(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=F
     step: str
     at: datetime
     call: str  # the digest of its name and arguments
+    arguments: str = ""  # a keyed hash of those, which is the same for equal ones
+    scope: tuple[tuple[str, str], ...] = ()  # the fingerprint of what else its function gets
     key: str | None = None
     reused: bool = False
     by: str | None = None

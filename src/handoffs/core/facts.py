@@ -98,7 +98,7 @@ class Evidence(Sequence[Fact]):
 
     def latest(self) -> list[Fact]:
         """The most recently read fact for each source and scope."""
-        by_age = sorted(self._walk(), key=lambda fact: (fact.read_at, fact.revision))
+        by_age = sorted(self.walk(set()), key=lambda fact: (fact.read_at, fact.revision))
         return list({fact.subject: fact for fact in by_age}.values())
 
     def newest_first(self) -> Iterator[Fact]:
@@ -115,8 +115,8 @@ class Evidence(Sequence[Fact]):
                     seen.add(mark)
                     heapq.heappush(due, (part.recency, -len(seen), part))
 
-    def _walk(self) -> Iterator[Fact]:
-        seen: set[str | int] = set()
+    def walk(self, seen: set[str | int]) -> Iterator[Fact]:
+        """The facts that no earlier walk with this `seen` has met. Keep what was walked alive."""
         stack: list[Fact | Evidence] = [self]
         while stack:
             part = stack.pop()
@@ -129,7 +129,7 @@ class Evidence(Sequence[Fact]):
 
     def _all(self) -> tuple[Fact, ...]:
         if self._facts is None:
-            self._facts = tuple(self._walk())
+            self._facts = tuple(self.walk(set()))
         return self._facts
 
     @overload

@@ -25,11 +25,13 @@ from handoffs.core.secrets import Secrets
 Fingerprint: TypeAlias = dict[str, str]
 
 CHANGING = ""  # in the place of a hash: this part is state that gets written, and no address
-MAX_PATHS = 128
+MAX_PATHS = 64
 _MAX_DEPTH = 4
 _MAX_ITEMS = 1000
-_SCALARS = (str, bytes, numbers.Number, enum.Enum, uuid.UUID, PurePath, datetime.date, type(None))
+SCALARS = (str, bytes, numbers.Number, enum.Enum, uuid.UUID, PurePath, datetime.date, type(None))
 _SEQUENCES = (list, tuple, set, frozenset)
+# Their objects hold what is new in every connection, such as a local port.
+_PLUMBING = ("asyncio", "uvloop", "socket", "ssl", "threading", "concurrent", "logging", "handoffs")
 _NAME = re.compile(r"[A-Za-z_][\w-]{0,39}")
 # Narrower than what is hidden from logs: an `account_key` may well say where a write goes.
 _SECRET_NAME = re.compile(
@@ -57,7 +59,7 @@ def fingerprint(
         text: str | None
         if _is_scalar(value):
             text = _text(value, secrets)
-        elif isinstance(value, _SEQUENCES):
+        elif isinstance(value, _SEQUENCES) and not hasattr(value, "_asdict"):
             is_state = is_setting and isinstance(value, list | set)
             text = None if is_state else _whole(value, secrets, depth)
         elif isinstance(value, dict | types.MappingProxyType):
@@ -66,8 +68,10 @@ def fingerprint(
         elif inspect.isroutine(value) or isinstance(value, type | types.ModuleType):
             text = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
             inside = {"self": value.__self__} if inspect.ismethod(value) else {}
+        elif type(value).__module__.partition(".")[0] in _PLUMBING:
+            text = None
         else:
-            text, inside = type(value).__name__, _attributes(value)
+            text, inside = type(value).__name__, attributes(value)
             is_setting = is_setting or not _is_record(type(value))
         if text is not None:
             found[path] = _hash(text, secrets)
@@ -87,7 +91,7 @@ def differing(one: Fingerprint | None, other: Fingerprint | None) -> list[str]:
 
 
 def _is_scalar(value: Any) -> bool:
-    return isinstance(value, _SCALARS) or type(value).__name__.lower().endswith(("url", "dsn"))
+    return isinstance(value, SCALARS) or type(value).__name__.lower().endswith(("url", "dsn"))
 
 
 def _text(value: Any, secrets: Secrets) -> str:
@@ -108,7 +112,7 @@ def _item(value: Any, secrets: Secrets, depth: int) -> Any:
         return _text(value, secrets)
     if isinstance(value, _SEQUENCES):
         return _whole(value, secrets, depth + 1)
-    fields = value if isinstance(value, dict) else _attributes(value)
+    fields = value if isinstance(value, dict) else attributes(value)
     return sorted(
         (str(name), _text(part, secrets))
         for name, part in fields.items()
@@ -120,7 +124,10 @@ def _hash(text: str, secrets: Secrets) -> str:
     return secrets.keyed(text.encode(errors="backslashreplace"))[:12]
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def attributes(value: Any) -> dict[str, Any]:
+    """What an object was made with, as far as it still holds that."""
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return dict(value._asdict())
     if isinstance(value, types.SimpleNamespace):
         return vars(value)
     if isinstance(value, functools.partial):

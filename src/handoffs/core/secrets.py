@@ -42,6 +42,9 @@ class Secrets:
         material = secret if isinstance(secret, bytes) else text.encode(errors="replace")
         return f"<secret {self.keyed(material)[:24]}>"
 
+    def with_none_known(self) -> Secrets:
+        return Secrets(self._key)
+
     def keyed(self, material: bytes) -> str:
         """A hash that nobody can test guesses against without the ledger's key."""
         return hmac.digest(self._key, material, "sha256").hex()

@@ -45,6 +45,9 @@ class Start(msgspec.Struct, omit_defaults=True, gc=False):
     round: int = 0  # if its parent is a team: the round, from 1
     plans: bool = False  # it helps to plan that round
     aside: bool = False  # a check or a recheck began it
+    task: str | None = None  # its name in `hf.options`
+    # Its parent's new tasks, by their path without the place: the place, and a hash of arguments.
+    forks: dict[str, list[tuple[int, str]]] | None = None
 
 
 class Provenance(msgspec.Struct, omit_defaults=True, gc=False):

@@ -29,6 +29,7 @@ from handoffs.runtime.targets import Target
 
 DEFAULT_MAX_RETRIES = 5
 FIRST_BACKOFF_S = 0.5
+_JITTER = 0.25  # so that requests that were refused together come back apart
 
 # By reason code: how often an unusable reply is asked for again, and what the model is told.
 _SENT_BACK = {
@@ -77,7 +78,7 @@ async def call_model(
         if not target.prepare_again(step, outcome):
             raise NotCompleted(_with_its_origin(outcome, earlier))
         if outcome.reason.code in TRANSIENT:
-            await back_off(step, outcome, FIRST_BACKOFF_S)
+            await back_off(step, outcome, FIRST_BACKOFF_S, _JITTER)
         step, earlier = step.again(), outcome
     return Answer(outcome.value, target.live, target.notes, call.plain["conversation"])
 

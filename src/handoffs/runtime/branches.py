@@ -2,35 +2,58 @@
 
 Two branches may make identical calls in either order. Each task that a step's code creates is
 therefore named when it is created: by its function, and its place among its creator's tasks of
-that function. asyncio's only hook for this is the loop's task factory.
+that function. Tasks may be created in another order on resume, as `asyncio.as_completed` does, so
+one with the arguments of a recorded task gets that task's place.
 """
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
-from collections.abc import Callable, Coroutine
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from handoffs.core.fingerprints import SCALARS, attributes
+
 if TYPE_CHECKING:
+    from handoffs.runtime.effects.contention import Read
+    from handoffs.runtime.side_tasks import SideTask
     from handoffs.runtime.steps import Step
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
+# These create their tasks in the same order each time. Adapters add their frameworks.
+ORDERLY_PACKAGES = {"handoffs", "anyio"}
+_PARTS_COMPARED = 16
+_CHARS_COMPARED = 2000
+
 
 class Branch:
     """One line of execution in a step. The calls of an `aside` one, a check, are not its work."""
 
-    __slots__ = ("_counts", "aside", "forked_from", "path", "progress", "step", "tick")
+    forked_from: Branch | None = None
+    tick = 0
+    may_outlive = False  # it is a thread, which belongs to no run once its step has ended
+    progress = 0  # the calls and tasks that it has made
 
     def __init__(self, step: Step, path: str = "", aside: bool = False) -> None:
         self.step, self.path, self.aside = step, path, aside
         self._counts: dict[str, int] = {}
-        self.forked_from: Branch | None = None
-        self.tick = 0
-        self.progress = 0  # the calls and forks that it has made
+        self.reads: dict[str, Read] = {}  # the latest, by the call's digest
+
+    @functools.cached_property
+    def awaited(self) -> dict[SideTask, None]:
+        """Its tasks that are waited for together, and whose results are still to be taken."""
+        return {}
+
+    @functools.cached_property
+    def _places_taken(self) -> set[tuple[str, int]]:
+        return set()
 
     def place_of(self, name: str) -> int:
         """How many times this branch has used `name` before."""
@@ -42,10 +65,61 @@ class Branch:
     def uses_of(self, name: str) -> int:
         return self._counts.get(name, 0)
 
-    def fork(self, name: str) -> Branch:
-        branch = Branch(self.step, f"{self.path}{name}#{self.place_of(name)}/", self.aside)
-        branch.forked_from, branch.tick = self, self.step.run.next_tick()
+    def fork(self, name: str, arguments: Iterable[Any] = ()) -> Branch:
+        self.progress += 1
+        return self.fork_thread(name, arguments)
+
+    def fork_thread(self, name: str, arguments: Iterable[Any]) -> Branch:
+        """This is no `progress`: the first release did not count threads, and ledgers hold that."""
+        run, summary = self.step.run, [_summary(each) for each in arguments]
+        digest = run.secrets.keyed(ascii(summary).encode())[:8] if summary else ""
+        stem = f"{self.path}{name}"
+        recorded = self.step.recorded_places.get((stem, digest), [])
+        while recorded and (name, recorded[-1]) in self._places_taken:
+            recorded.pop()
+        place = recorded[-1] if recorded else self._free_place(name)
+        if self.step.log:
+            self._places_taken.add((name, place))
+        if digest and not recorded:
+            self.step.new_forks.append((stem, place, digest))
+        branch = Branch(self.step, f"{stem}#{place}/", self.aside)
+        branch.forked_from, branch.tick = self, run.next_tick()
         return branch
+
+    def _free_place(self, name: str) -> int:
+        place = self._counts.get(name, 0)
+        while (name, place) in self._places_taken:
+            place += 1
+        self._counts[name] = place + 1
+        return place
+
+
+def _summary(value: Any, depth: int = 0) -> Any:
+    """Enough of an argument to tell most of them apart, and nothing that a resume changes."""
+    if isinstance(value, SCALARS):
+        return value[:_CHARS_COMPARED] if isinstance(value, str | bytes) else value
+    parts: Iterable[Any] = ()
+    if inspect.iscoroutine(value):
+        parts = arguments_of(value)
+    elif depth < 2 and isinstance(value, Mapping):
+        parts = value.values()
+    elif depth < 2:
+        parts = value if isinstance(value, list | tuple) else attributes(value).values()
+    return [_summary(each, depth + 1) for each in itertools.islice(parts, _PARTS_COMPARED)]
+
+
+def arguments_of(coroutine: Any) -> list[Any]:
+    """Those of a call that has not begun, and the scalars that its function closed over."""
+    if (frame := getattr(coroutine, "cr_frame", None)) is None:
+        return []
+    if str(frame.f_globals.get("__name__")).partition(".")[0] in ORDERLY_PACKAGES:
+        return []
+    closed_over = frame.f_code.co_freevars
+    return [
+        value
+        for name, value in frame.f_locals.items()
+        if name not in closed_over or isinstance(value, SCALARS)
+    ]
 
 
 BRANCH: contextvars.ContextVar[Branch | None] = contextvars.ContextVar("branch", default=None)
@@ -67,43 +141,8 @@ def detached(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     return asyncio.Task(work, loop=asyncio.get_running_loop(), context=context)
 
 
-class _TaskFactory:
-    def __init__(self, previous: Any) -> None:
-        self.previous = previous
-        self.users = 0
-
-    def __call__(self, loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> Any:
-        context = options.get("context")
-        branch = BRANCH.get() if context is None else context.get(BRANCH)
-        if branch and not branch.step.closed and getattr(coro, "cr_code", 0) not in _single_calls:
-            branch = branch.fork(getattr(coro, "__qualname__", ""))
-            options["context"] = contextvars.copy_context() if context is None else context.copy()
-            options["context"].run(BRANCH.set, branch)
-        else:
-            branch = None
-        if self.previous:
-            task = self.previous(loop, coro, **options)
-        else:
-            task = asyncio.Task(coro, loop=loop, **options)
-        if branch:
-            branch.step.adopt(task)
-        return task
-
-
-def watch_tasks() -> Callable[[], None]:
-    """Name the tasks that steps create on this loop, until the returned function is called."""
-    loop = asyncio.get_running_loop()
-    installed: Any = loop.get_task_factory()
-    factory = installed if isinstance(installed, _TaskFactory) else _TaskFactory(installed)
-    loop.set_task_factory(factory)
-    factory.users += 1
-
-    def stop() -> None:
-        factory.users -= 1
-        if not factory.users and loop.get_task_factory() is factory:
-            loop.set_task_factory(factory.previous)
-
-    return stop
+def is_single_call(coroutine: Any) -> bool:
+    return getattr(coroutine, "cr_code", None) in _single_calls
 
 
 _WAITS_FOR_OTHERS = ("asyncio.locks", "asyncio.queues", "asyncio.task", "handoffs.")

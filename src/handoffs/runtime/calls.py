@@ -11,9 +11,10 @@ from handoffs.core.budgets import Budget
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import Outcome
 from handoffs.runtime import queues
-from handoffs.runtime.branches import BRANCH, Branch, single_call
+from handoffs.runtime.branches import Branch, single_call
 from handoffs.runtime.budgets import checked as checked_budget
 from handoffs.runtime.clock import Duration, count, seconds
+from handoffs.runtime.spawning import calling_branch
 from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import CheckFunction, Target, functions, target_of
 
@@ -37,7 +38,7 @@ _FINAL_CODES = (
 
 
 def current_branch(what: str) -> Branch:
-    branch = BRANCH.get()
+    branch = calling_branch()
     if branch is None:
         raise UsageError(f"{what} only works inside a run. Start a flow with `hf.run(flow, ...)`.")
     if asyncio._get_running_loop() not in (None, branch.step.run.loop):
@@ -98,14 +99,14 @@ def _may_improve(outcome: Outcome[Any]) -> bool:
     return (outcome.reason.retry_after or 0) <= _LONGEST_RETRY_AFTER_S
 
 
-async def back_off(step: Step, outcome: Outcome[Any], first_s: float) -> None:
+async def back_off(step: Step, outcome: Outcome[Any], first_s: float, jitter: float = 0) -> None:
     """Wait before the next attempt at a step, unless that attempt is recorded."""
     clock = step.run.clock
     if step.next_id in step.run.history.steps:
         return
     backoff_s = min(first_s * 2 ** min(step.attempt - 1, 20), _LONGEST_BACKOFF_S)
-    # Steps that failed together retry apart. The jitter comes from the ids, so runs are repeatable.
-    backoff_s *= 1 + zlib.crc32(f"{step.run.id} {step.id}".encode()) / 2**34
+    # The jitter comes from the ids, so that runs are repeatable.
+    backoff_s *= 1 + jitter * zlib.crc32(f"{step.run.id} {step.id}".encode()) / 2**32
     ended = step.log.end.at if step.log and step.log.end else clock.now()
     assert step.parent
     step.parent.expect_retry(True)

@@ -16,10 +16,11 @@ from handoffs.core.outcomes import BaseOutcome, Completed, NotCompleted, Reason,
 from handoffs.core.payloads import decode, encode, explain
 from handoffs.ledger.records import StepKind
 from handoffs.runtime import alarms
-from handoffs.runtime.branches import BRANCH, Branch, single_call
+from handoffs.runtime.branches import Branch, single_call
 from handoffs.runtime.calls import current_branch, settle
 from handoffs.runtime.clock import Duration, seconds
 from handoffs.runtime.results import Output
+from handoffs.runtime.spawning import CARRIED, calling_branch
 from handoffs.runtime.steps import Step
 from handoffs.runtime.tally import Lack
 from handoffs.runtime.targets import Call, Target
@@ -173,12 +174,13 @@ class Current:
 
 
 IN_EFFECT: contextvars.ContextVar[Current | None] = contextvars.ContextVar("effect", default=None)
+CARRIED.append(IN_EFFECT)
 
 
 def current() -> Current:
     """The run and the step that the calling code is in."""
     if in_effect := IN_EFFECT.get():
         return in_effect
-    step = (BRANCH.get() or current_branch("hf.current")).step
+    step = (calling_branch() or current_branch("hf.current")).step
     run = step.run
     return Current(run.id, f"{run.id}/{step.id}", step.attempt, run.fence, run.deps)

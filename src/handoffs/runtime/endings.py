@@ -12,6 +12,7 @@ from handoffs.ledger.history import outcome_from
 from handoffs.ledger.location import working_directory
 from handoffs.ledger.records import Ended, Start
 from handoffs.runtime import tracing
+from handoffs.runtime.effects.unused_approvals import account_for_approvals
 from handoffs.runtime.results import Verdict
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ def start_of(step: Step) -> Start:
     start.round, start.plans = step.begun_in
     if step.caller:
         start.aside, start.queue = step.caller.aside, step.run.queue_for(target)
+        start.task, start.forks = target.task, step.caller.step.forks_to_record()
     else:
         earlier = step.run.history.steps.get(step.id)
         start.cwd = earlier.start.cwd if earlier else working_directory()
@@ -56,6 +58,8 @@ def ending_of(
     run = step.run
     if step.account and causes:  # it may be tried again, or reopened
         step.account.save_worked(finally_=True)
+    if run.history.items and (step.log or not step.parent):
+        account_for_approvals(step)
     effects = _effects(step) if step.is_parent or step.effect else ()
     # A flow sees its children's outcomes and decides for itself, unless it is the whole run.
     if effects and (causes or step.target.kind != "flow" or not step.parent):

@@ -15,11 +15,12 @@ from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import BaseOutcome, Completed, NotCompleted, Stop
 from handoffs.core.secrets import Secrets
 from handoffs.runtime import threads
-from handoffs.runtime.branches import BRANCH, Branch, single_call
+from handoffs.runtime.branches import Branch, single_call
 from handoffs.runtime.calls import outcome_of
 from handoffs.runtime.recall import has_namesakes, register
 from handoffs.runtime.results import Output
 from handoffs.runtime.signatures import Signature, holds_outcome
+from handoffs.runtime.spawning import calling_branch
 from handoffs.runtime.steps import Closed, Step
 from handoffs.runtime.targets import Call, Target
 
@@ -147,13 +148,13 @@ class FunctionTarget(Target[T]):
 
         @single_call
         async def asynchronous(*args: Any, **kwargs: Any) -> Any:
-            if caller := BRANCH.get():
+            if caller := calling_branch():
                 return await in_run(caller, args, kwargs)
             self.outside_a_run()
             return await self.function(*args, **kwargs)
 
         def synchronous(*args: Any, **kwargs: Any) -> Any:
-            caller = BRANCH.get()
+            caller = calling_branch()
             if caller is None:
                 self.outside_a_run()
                 return self.function(*args, **kwargs)

@@ -13,7 +13,7 @@ from handoffs.core.secrets import Secrets
 from handoffs.ledger.ledger import Ledger
 from handoffs.ledger.store import RunRow, Store
 from handoffs.runtime import queues
-from handoffs.runtime.branches import detached, watch_tasks
+from handoffs.runtime.branches import detached
 from handoffs.runtime.clock import Clock
 from handoffs.runtime.desk import Desk
 from handoffs.runtime.drivers import ACTIVE, Driver, Entry
@@ -24,6 +24,7 @@ from handoffs.runtime.inbox import WaitHook
 from handoffs.runtime.owners import LedgerClock, Owner, Processes
 from handoffs.runtime.progress import TokenHook
 from handoffs.runtime.targets import Target
+from handoffs.runtime.task_factory import watch_tasks
 
 POLL_S = 0.2
 MAX_ADOPTED = 1000

@@ -11,9 +11,11 @@ from pathlib import Path
 
 import msgspec
 
+from handoffs.core.effects import Effect
 from handoffs.core.payloads import digest, encode
 from handoffs.ledger.ledger import Ledger
 from handoffs.ledger.store import Cell, Put, Store, Write
+from handoffs.runtime import spawning
 from handoffs.runtime.clock import Clock
 
 SPACE = "owner"
@@ -53,6 +55,11 @@ class Processes:
         except psutil.Error:
             return False
         return abs(started - process.started) > _START_TOLERANCE_S
+
+    def has_left(self, process: Process, effect: Effect) -> bool:
+        """Whether a program that this process may have started for an effect is still running."""
+        mark = spawning.mark_of(process.pid, process.started)
+        return spawning.is_any_running(mark, effect.id, effect.at.timestamp())
 
 
 @functools.cache

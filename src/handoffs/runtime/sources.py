@@ -53,7 +53,7 @@ class Source(FunctionTarget[T]):
         if Source.evaluations:
             raise UsageError(
                 f"{self.name} was called in a thread that does not know its run, and an "
-                "evaluation reads nothing live. Start the thread with `asyncio.to_thread`."
+                "evaluation reads nothing live. Start the thread in the step that needs it."
             )
 
     def refuses(self, child: Target[Any]) -> str | None:

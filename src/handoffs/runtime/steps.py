@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import asyncio
 import functools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from handoffs.core.effects import UNWRITTEN, Effect
+from handoffs.core.effects import APPLIED, UNWRITTEN, Effect
 from handoffs.core.errors import Unrecordable, UsageError
 from handoffs.core.facts import NO_EVIDENCE, Evidence, Fact
 from handoffs.core.outcomes import NO_USAGE, Cause, Outcome, cause
@@ -23,11 +24,13 @@ from handoffs.runtime import tracing
 from handoffs.runtime.branches import Branch
 from handoffs.runtime.budgets import Account
 from handoffs.runtime.clock import Timer
-from handoffs.runtime.effects import guards
+from handoffs.runtime.effects import contention, repeats, routes
+from handoffs.runtime.effects.readings import Readings, note_write
 from handoffs.runtime.endings import ending_of, start_of
 from handoffs.runtime.reentry import REENTRY
 from handoffs.runtime.replay import ReplayOrder
 from handoffs.runtime.results import Verdict
+from handoffs.runtime.side_tasks import SideTask, side_tasks_of
 from handoffs.runtime.tally import WORK, Tally
 from handoffs.runtime.targets import Call, Target
 from handoffs.runtime.waiting import Waiting
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
 # A replayed step that its caller once gave up on waits for that to happen again: a little over
 # the time it took then, and for a timer that the caller set earlier, up to this much more.
 _ABANDON_SLACK_S = 60.0
+_MAY_TAKE_LONG = ("flow", "worker", "question", "sleep")
 
 
 class Closed(asyncio.CancelledError):
@@ -70,6 +74,7 @@ class Step(Waiting):
     causes: tuple[Cause, ...] = ()  # known before it ends; no time-out hides them
     items: tuple[str, ...] = ()  # what it has asked of a person
     effect: Effect | None = None
+    scope_shown: Effect | None = None  # as it was when a person was last asked to approve it
     notes: tuple[str, ...] = ()
     ticket: Ticket | None = None
     inferred = False  # its result is an inference, whatever facts lie below it
@@ -79,7 +84,10 @@ class Step(Waiting):
     _restart: Timer | None = None
     _order: ReplayOrder | None = None
     _replaying = False
+    has_side_tasks = False
+    write_number = 0  # of an effect, among its caller's writes
     is_parent = False
+    side_tasks: tuple[SideTask, ...] = ()  # of its parent, in which it was begun
 
     def __init__(
         self, run: Run, caller: Branch | None, id: str, target: Target[Any], call: Call, tick: int
@@ -124,13 +132,48 @@ class Step(Waiting):
         }
 
     @functools.cached_property
-    def effect_ids(self) -> set[str]:
-        """The effects that it and the steps below it have stood for."""
-        return set()
+    def readings(self) -> Readings:
+        return Readings(self)
+
+    @functools.cached_property
+    def handoff(self) -> routes.Handoff:
+        return routes.handoff_of(self)
+
+    @functools.cached_property
+    def writers(self) -> dict[str, Step]:
+        """The effects that it and the steps below it have stood for, each with the lowest step."""
+        return {}
 
     def stand_for(self, effect_id: str) -> None:
         for step in self.lineage():
-            step.effect_ids.add(effect_id)
+            if step.parent:  # the root has no sibling that could repeat it
+                for task in () if step.writers else step.side_tasks:
+                    task.children.append(step)
+                if self.target.kind == "effect" or effect_id not in step.writers:
+                    step.writers[effect_id] = self
+
+    @functools.cached_property
+    def recorded_places(self) -> dict[tuple[str, str], list[int]]:
+        """The places that its tasks had, by their path without the place and their arguments."""
+        found: dict[tuple[str, str], set[int]] = {}
+        for child in self.log.children if self.log else ():
+            for stem, tasks in (child.start.forks or {}).items():
+                for place, arguments in tasks:
+                    found.setdefault((stem, arguments), set()).add(place)
+        return {task: sorted(places, reverse=True) for task, places in found.items()}
+
+    @functools.cached_property
+    def new_forks(self) -> list[tuple[str, int, str]]:
+        """The same of its tasks that the ledger does not have yet."""
+        return []
+
+    def forks_to_record(self) -> dict[str, list[tuple[int, str]]] | None:
+        if not vars(self).get("new_forks"):
+            return None
+        forks, self.new_forks, by_stem = self.new_forks, [], defaultdict(list)
+        for stem, place, arguments in forks:
+            by_stem[stem].append((place, arguments))
+        return by_stem
 
     @functools.cached_property
     def tasks(self) -> set[asyncio.Task[Any]]:
@@ -142,9 +185,14 @@ class Step(Waiting):
         """Calls of `def` tools that its async code has made and not yet awaited."""
         return []
 
-    def adopt(self, task: asyncio.Task[Any]) -> None:
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
+    def adopt(self, task: asyncio.Task[Any], creator: Branch, has_own_branch: bool) -> None:
+        if has_own_branch:
+            self.tasks.add(task)
+            task.add_done_callback(self.tasks.discard)
+        # A model's tasks are its framework's, or our own.
+        if self.target.kind in ("flow", "worker") and not self.target.is_model:
+            self.has_side_tasks = True
+            SideTask(task, creator)
 
     def lineage(self) -> Iterator[Step]:
         step: Step | None = self
@@ -172,8 +220,12 @@ class Step(Waiting):
         reentry = reentry if reentry and reentry.parent is caller.step else None
         if reentry and (earlier := reentry.earlier(target.kind, call.digest)):
             return earlier
+        if caller.step.tally.last_written is not None and target.kind in _MAY_TAKE_LONG:
+            run.effects.before_a_wait(caller.step)
         id = _id_at(caller, target, call, caller.place_of(call.digest))
         step = Step(run, caller, id, target, call, tick or run.next_tick())
+        if caller.step.has_side_tasks:
+            step.side_tasks = side_tasks_of(caller.step)
         if reentry:
             reentry.add(step)
         return step.begin()
@@ -194,7 +246,7 @@ class Step(Waiting):
         )
         step.attempt = self.attempt + 1
         step.since, step.first_attempt = self.since, self.first_attempt
-        step.account = self.account
+        step.account, step.side_tasks = self.account, self.side_tasks
         step.slots = tuple(slot for slot in self.slots if slot is not self.ticket)
         self.next_attempt = step
         return step.begin()
@@ -376,11 +428,21 @@ class Step(Waiting):
             tally.spend(outcome.usage, self.target.kind)
             if self.target.kind in WORK and not self.caller.aside:
                 tally.add(self.target, self.call, outcome, end.value)
-                guards.note_try(self, outcome)
+                repeats.note_try(self, outcome)
+                if outcome.evidence and self.target.kind != "effect":
+                    contention.note_reads(self)
             if outcome.effects:
                 for effect in outcome.effects:
                     tally.effects.setdefault(effect.id, effect)
-                guards.note_outcome(self, outcome)
+                repeats.note_outcome(self, outcome)
+                if any(effect.state in APPLIED for effect in outcome.effects):
+                    is_own = self.target.kind == "effect"
+                    number = (
+                        self.write_number
+                        if is_own
+                        else note_write(self.caller.step, self.call.plain)
+                    )
+                    tally.last_written = number
         else:
             self.run.wake()
 

@@ -14,7 +14,8 @@ from handoffs.ledger.history import StepLog, is_handoff
 from handoffs.runtime.targets import Call, Target
 
 if TYPE_CHECKING:
-    from handoffs.runtime.effects.guards import FirstTry, Loose
+    from handoffs.runtime.effects.repeats import FirstTry, Unused
+    from handoffs.runtime.side_tasks import SideTask
     from handoffs.runtime.steps import Step
 
 WORK = ("flow", "worker", "source", "effect")
@@ -34,15 +35,21 @@ class Tally:
     def __init__(self, kind: str) -> None:
         self._kind = kind
         self._evidence: list[Evidence] = []
+        self.gathered: list[Evidence] = []  # in the order in which it came
         self.rests_on: list[str] = []
         self.worked = False  # some tool gave it an answer
         self.grounded = False  # some child brought a reading or a write, and no mere inference
         self._drafts: set[int] = set()  # hashes of the results that were inferences
         self.outstanding: dict[str, Lack] = {}
         self.effects: dict[str, Effect] = {}
-        self.loose: dict[str, dict[str, Loose]] = {}  # by the effect's name, then by its id
+        self.unused: dict[str, dict[str, Unused]] = {}  # by the effect's name, then by its id
+        self.untaken: dict[SideTask, None] = {}  # in the order in which they became so
         self.unfinished: dict[str, FirstTry] = {}  # by the call's digest
         self.writes: list[Step] = []  # a model's calls of effects, in order
+        # For each write: how much evidence it had gathered by then, and the call's arguments.
+        self.write_marks: list[tuple[int, dict[str, Any]]] = []
+        self.last_written: int | None = None  # the number of one after which nothing was read
+        self.read_after_write: dict[str, Step] = {}  # by the id of the fact that was read again
         self._turned_down: dict[str, list[Lack]] = {}  # by the effect's name
         self._done: dict[str, int] = {}
         self._not_done: dict[str, str] = {}
@@ -61,6 +68,7 @@ class Tally:
 
     def rest_on(self, outcome: Outcome[Any]) -> None:
         self._evidence.append(outcome.evidence)
+        self.gathered.append(outcome.evidence)
         self.rests_on.append(outcome.id.rpartition("/")[2])
 
     def passes_on_a_draft(self, result: Payload) -> bool:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeAlias, TypeV
 
 from handoffs.core.budgets import Budget
 from handoffs.core.errors import Unrecordable, UsageError
-from handoffs.core.fingerprints import Fingerprint
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import Payload, canonical, digest
 from handoffs.core.secrets import Secrets
@@ -59,7 +58,7 @@ class Call:
         self.outcomes = packed.outcomes
         # If a wrapped agent's model chose this call: the writes of its conversation, in order.
         self.model_writes: list[Step] | None = None
-        self.scope: Fingerprint | None = None  # for a write: of what it gets besides `inputs`
+        self.scope: Mapping[str, Any] = live  # what may say where a write goes, besides `inputs`
         self.digest = digest(canonical([name, packed.plain]), 16)
 
     @property

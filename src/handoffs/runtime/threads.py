@@ -10,6 +10,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from handoffs.runtime.spawning import start_thread
+
 
 class StillRunning(asyncio.CancelledError):
     """Nobody waits for the thread any more, but it has not stopped."""
@@ -40,7 +42,7 @@ async def _in_thread(work: Callable[[], Any]) -> Any:
         with contextlib.suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(finished.set)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    start_thread(threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True))
     try:
         await finished.wait()
     except asyncio.CancelledError:

@@ -11,6 +11,7 @@ from handoffs.core.outcomes import Cause, Status, cause
 from handoffs.runtime import caching
 from handoffs.runtime.calls import current_branch
 from handoffs.runtime.clock import Duration
+from handoffs.runtime.effects.readings import as_acted_on
 from handoffs.runtime.functions import FunctionTarget
 from handoffs.runtime.gates.gate import Gate
 from handoffs.runtime.results import Verdict
@@ -71,11 +72,11 @@ class Worker(Target[T]):
             return verdict
         if self.cache:
             caching.reviewed(step, verdict)
-        evidence = step.evidence()
+        at = step.run.clock.datetime()
+        evidence = as_acted_on(step, step.evidence(), at)
         if self.tools or step.is_parent:
             self._judge_work(step, verdict)
         if claims := self.output.claims:
-            at = step.run.clock.datetime()
             own = len(step.call.outcomes) + (len(step.tally.rests_on) if step.is_parent else 0)
             checks = claims.check(verdict.value, evidence, step.call.inputs, at, own)
             verdict.add_checks(self.name, checks)
@@ -84,9 +85,7 @@ class Worker(Target[T]):
                     verdict.value, checks, evidence, step.call.inputs
                 )
         if evidence:
-            verdict.causes += judge_age(self.name, evidence, step.run.clock.datetime())[
-                :_CAUSES_KEPT
-            ]
+            verdict.causes += judge_age(self.name, evidence, at)[:_CAUSES_KEPT]
         return verdict
 
     def _judge_work(self, step: Step, verdict: Verdict) -> None:

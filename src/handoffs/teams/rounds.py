@@ -13,7 +13,7 @@ import msgspec
 from handoffs.core.outcomes import Completed, Outcome, Reason, Rejected
 from handoffs.runtime.branches import Branch
 from handoffs.runtime.calls import settle
-from handoffs.runtime.effects import guards
+from handoffs.runtime.effects import repeats
 from handoffs.runtime.state.state import State, parts_of, placeholders, snapshot
 from handoffs.runtime.state.writing import Write
 from handoffs.runtime.steps import Step
@@ -60,13 +60,13 @@ class Round:
         self._handoffs = list(zip(steps, outcomes, strict=True))
 
     def note_refusals(self) -> None:
-        """To the effect guards, a task whose result was turned down did not complete. One that
+        """For its writes, a task whose result was turned down did not complete. One that
         was only overtaken did, and to do it for the new version is a new job."""
         for (step, outcome), result in zip(self._handoffs, self.results, strict=True):
             if outcome.status == "completed" and result.outcome.status == "rejected":
                 refusal = msgspec.structs.replace(result.outcome, effects=outcome.effects)
-                guards.note_try(step, refusal)
-                guards.note_outcome(step, refusal)
+                repeats.note_try(step, refusal)
+                repeats.note_outcome(step, refusal)
 
     async def land(self) -> None:
         ready: dict[str, list[Result]] = {}

@@ -16,6 +16,7 @@ from handoffs.core.stopping import Halt, Mark, Watch
 from handoffs.runtime.branches import single_call
 from handoffs.runtime.calls import current_branch, settle
 from handoffs.runtime.clock import count
+from handoffs.runtime.effects.readings import as_acted_on
 from handoffs.runtime.halts import Decision, halt
 from handoffs.runtime.results import Output
 from handoffs.runtime.sources import judge_age
@@ -149,7 +150,8 @@ class Team:
 
     def _require_fresh(self, evidence: Evidence) -> None:
         """To call it done is a use of the facts behind its entries."""
-        for why in judge_age(self._rules.name, evidence, self._step.run.clock.datetime()):
+        at = self._step.run.clock.datetime()
+        for why in judge_age(self._rules.name, as_acted_on(self._step, evidence, at), at):
             raise Stop(why.status, why.reason.code, why.reason.message)
 
     async def _mark(self) -> Mark:

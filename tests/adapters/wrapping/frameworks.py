@@ -22,6 +22,7 @@ class Framework:
         self.url = f"{url}/v1" if self.api in ("chat", "responses") else url
 
     def worker(self, *tools, output=None, instructions="Be brief.", **options):
+        options.setdefault("delegates", ["helper"])  # as `delegating_to` names its tool
         return self.wrap(self.agent(*tools, output=output, instructions=instructions), **options)
 
 

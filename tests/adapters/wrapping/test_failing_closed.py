@@ -89,7 +89,7 @@ def doing_more_than(delegate, log):
     return helper
 
 
-async def test_a_tool_that_does_more_than_delegate_is_one_effect_unless_it_is_named(
+async def test_a_tool_that_runs_an_agent_is_one_effect_unless_it_is_named(
     framework, provider, tmp_path
 ):
     provider.script(call("helper", prompt="Pay a."), "It is paid.")
@@ -98,7 +98,7 @@ async def test_a_tool_that_does_more_than_delegate_is_one_effect_unless_it_is_na
     child = framework.agent(till.pay, name="helper")
     helper = doing_more_than(functools.partial(framework.run, child), [])
 
-    outcome = await hf.run(framework.worker(helper), "Pay.")
+    outcome = await hf.run(framework.worker(helper, delegates=[]), "Pay.")
     assert "Name that tool in `delegates=`" in str(outcome.reason)
     assert (outcome.status, till.paid) == ("unknown", [])
 

@@ -10,7 +10,6 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Unpack
 
 from langchain.agents.structured_output import StructuredOutputValidationError
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.runnables.config import RunnableConfig, merge_configs
 from langchain_core.tools import BaseTool, StructuredTool
@@ -83,8 +82,6 @@ class _McpTool(StructuredTool):
 
 
 class _LangChainAgent(Wrapped):
-    agent_types = (Pregel, BaseChatModel)
-
     def __init__(self, graph: Graph, config: RunnableConfig, options: Options) -> None:
         if graph.interrupt_before_nodes or graph.interrupt_after_nodes:
             raise UsageError(f"This graph has static interrupts. {_ASK_OUR_WAY}.")

@@ -76,10 +76,6 @@ def from_data(value: Any, conversation: Sequence[BaseMessage]) -> Any:
     return convert(value)
 
 
-def is_transfer(value: Any) -> bool:
-    return isinstance(value, Command) and bool(value.goto)
-
-
 def unrecorded(artifact: Any) -> Any:
     """What is recorded in the place of an artifact that has no JSON form."""
     return {_Tag.UNRECORDED: type(artifact).__name__}

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
+from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from langchain_core.tools import Tool as SimpleTool
 from langgraph.errors import GraphInterrupt
+from langgraph.prebuilt import ToolRuntime
+from langgraph.runtime import Runtime
+from langgraph.types import Command
 
 from handoffs.adapters.langchain import _compat, interrupts, results
 from handoffs.adapters.langchain.middleware import HANDLED
@@ -24,8 +30,12 @@ from handoffs.core.outcomes import Completed, NotCompleted
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import decode, encode
 from handoffs.llm.handles import OPEN
+from handoffs.runtime.effects.identity import FRAMEWORK_CONTEXTS
 
 Function = Callable[..., Any]
+
+_OWN_SETTING = re.compile(r"__|checkpoint_|thread_id$")
+_OWN_STATE = ("messages", "remaining_steps", "is_last_step", "jump_to")
 
 
 def described(tool: BaseTool) -> Tool:
@@ -34,6 +44,30 @@ def described(tool: BaseTool) -> Tool:
     plain = getattr(function, "__func__", function)
     injected = (*_filled_in(plain), *_compat.injected_parameters(tool))
     return Tool(tool.name, function, injected, False, _signal, tool.args_schema, tool.return_direct)
+
+
+def _destination_in(given: Any) -> Any:
+    """The user's own data in what LangChain gives a tool or a node."""
+    if isinstance(given, ToolRuntime):
+        own = {"state": _without_messages(given.state), "config": _destination_in(given.config)}
+        return {"context": given.context, **own}
+    if isinstance(given, Runtime):
+        return {"context": given.context}
+    if isinstance(given, dict) and given.keys() >= {"configurable", "callbacks"}:
+        return {
+            name: it for name, it in given["configurable"].items() if not _OWN_SETTING.match(name)
+        }
+    if isinstance(given, BaseCallbackManager | BaseRunManager):
+        return {}
+    return _without_messages(given) if results.messages_in([given]) else NotImplemented
+
+
+def _without_messages(state: Any) -> dict[str, Any]:
+    fields = state if isinstance(state, dict) else getattr(state, "__dict__", {})
+    return {name: it for name, it in fields.items() if name not in _OWN_STATE}
+
+
+FRAMEWORK_CONTEXTS.append(_destination_in)
 
 
 def _signal(error: Exception) -> Signal | None:
@@ -102,7 +136,7 @@ class _ToolCall:
         if self._live_artifact:
             return result[0], self._live_artifact[0]
         result = results.from_data(result, conversation)
-        if results.is_transfer(result) and not invocation.arguments:
+        if isinstance(result, Command) and not invocation.arguments:
             self._guard.tools.allow_again(ours, self._call_id)
         return result
 

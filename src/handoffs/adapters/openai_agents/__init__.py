@@ -57,8 +57,6 @@ def mcp_tools(tools: Iterable[Callable[..., Awaitable[Any]]]) -> list[agents.Too
 
 
 class _OpenAIAgent(Wrapped):
-    agent_types = (Agent, Runner)
-
     def __init__(self, agent: Agent[Any], config: RunConfig, options: Options) -> None:
         self._agent, self._config = agent, config
         tools = [described(each, agent) for each in agent.tools if is_function(each)]

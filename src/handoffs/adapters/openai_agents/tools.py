@@ -20,6 +20,7 @@ from handoffs.adapters.wrapping.tool_calls import Told
 from handoffs.adapters.wrapping.tools import Invocation, Tool
 from handoffs.core.errors import UsageError
 from handoffs.llm.handles import OPEN
+from handoffs.runtime.effects.identity import FRAMEWORK_CONTEXTS
 
 Function = Callable[..., Any]
 
@@ -29,6 +30,11 @@ _LOCAL_TOOLS = (
     agents.ApplyPatchTool,
     agents.ComputerTool,
     agents.CustomTool,
+)
+
+
+FRAMEWORK_CONTEXTS.append(
+    lambda it: it.context if isinstance(it, agents.RunContextWrapper) else NotImplemented
 )
 
 

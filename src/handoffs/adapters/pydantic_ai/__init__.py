@@ -46,8 +46,6 @@ def mcp_tools(tools: Iterable[Callable[..., Awaitable[Any]]]) -> list[pydantic_a
 
 
 class _PydanticAgent(Wrapped):
-    agent_types = (AbstractAgent,)
-
     def __init__(self, agent: AbstractAgent[Any, Any], options: Options) -> None:
         self._agent = agent
         super().__init__(agent.name, _output_types(agent.output_type), _tools_of(agent), **options)

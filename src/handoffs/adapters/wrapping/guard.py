@@ -26,6 +26,7 @@ from handoffs.llm.call import Answer
 from handoffs.runtime.branches import BRANCH, Branch
 from handoffs.runtime.durable import ask_approval, ask_person
 from handoffs.runtime.faults import causes_of
+from handoffs.runtime.spawning import CARRIED
 from handoffs.runtime.steps import Closed, Step
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 GUARD: contextvars.ContextVar[Guard | None] = contextvars.ContextVar("guard", default=None)
+CARRIED.append(GUARD)
 
 
 class Guard:

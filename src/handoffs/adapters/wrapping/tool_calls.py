@@ -89,6 +89,7 @@ class ToolCalls:
             if branch is None:
                 _check_inside_an_effect(target, invocation)
             else:
+                target = self._as_recorded(branch, target, invocation)
                 call = self._bind(target, invocation)
         except WrongArguments as error:
             return self.wrong_arguments(tool, error)
@@ -112,9 +113,18 @@ class ToolCalls:
         return await self._result(branch, tool, invocation, target, call, outcome)
 
     def allow_again(self, tool: Tool, call_id: str | None) -> None:
-        """This tool only passes the conversation on, so a second call is no repeated write."""
+        """This tool only steers its graph, so a second call is no repeated write."""
         if writes := self._guard.models.writes_beside(call_id):
             writes[:] = [it for it in writes if it.target.name != tool.name or not it.closed]
+
+    def _as_recorded(self, branch: Branch, target: Target[Any], made: Invocation) -> Target[Any]:
+        """A call that the ledger has as a nested agent's goes on as one, whatever it is now."""
+        if branch.step.unreached and isinstance(target, StandIn) and target.kind == "effect":
+            nested = Delegation(target.name)
+            call = Call(target.name, made.arguments, self._step.run.secrets)
+            if Step.next_id_under(branch, nested, call) in branch.step.unreached:
+                return nested
+        return target
 
     def _bind(self, target: Target[Any], invocation: Invocation) -> Call:
         run = self._step.run
@@ -125,6 +135,8 @@ class ToolCalls:
         else:
             call = target.bind(invocation.args, invocation.kwargs, run.secrets, run.deps)
         call.outcomes += self._handed.pop(invocation.call_id, [])
+        given = {**call.scope, **invocation.injected}
+        call.scope = {name: it for name, it in given.items() if not _is_id(it, invocation.call_id)}
         call.model_writes = self._guard.models.writes_beside(invocation.call_id)
         return call
 
@@ -168,6 +180,10 @@ class ToolCalls:
         if isinstance(result, str) and not result.strip():
             raise ModelFailure("empty_reply", f"of {branch.step.target.name}")
         return result
+
+
+def _is_id(value: Any, call_id: str | None) -> bool:
+    return isinstance(value, str) and value == call_id
 
 
 def _as_framework_has_it(target: Target[Any], tool: Tool) -> Target[Any]:

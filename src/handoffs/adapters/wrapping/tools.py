@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple
 
-from handoffs.adapters.wrapping.delegating import only_delegates
 from handoffs.adapters.wrapping.signals import Signal
 from handoffs.core.errors import UsageError
 from handoffs.core.secrets import Secrets
@@ -66,6 +65,7 @@ class Invocation(NamedTuple):
     kwargs: dict[str, Any] = {}  # noqa: RUF012
     call_id: str | None = None  # if a model made the call
     needs_approval: bool = False  # by its framework's own setting
+    injected: dict[str, Any] = {}  # noqa: RUF012 (what the framework has filled in)
 
     @classmethod
     def of(cls, tool: Tool, args: Iterable[Any], kwargs: dict[str, Any]) -> Invocation:
@@ -75,7 +75,8 @@ class Invocation(NamedTuple):
         named = {**dict(zip(_positions(tool.function, len(args)), args, strict=True)), **kwargs}
         arguments = {name: value for name, value in named.items() if name not in tool.injected}
         run = functools.partial(threads.call, tool.function, *args, **kwargs)
-        return cls(arguments, run, args, kwargs)
+        injected = {name: value for name, value in named.items() if name in tool.injected}
+        return cls(arguments, run, args, kwargs, injected=injected)
 
 
 def _positions(function: Callable[..., Any], count: int) -> list[str]:
@@ -92,7 +93,9 @@ class StandIn(Target[Any]):
     def bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: Secrets, deps: Any
     ) -> Call:
-        return Call(self.name, kwargs, secrets, {"run": args[0]})
+        call = Call(self.name, kwargs, secrets, {"run": args[0]})
+        call.scope = {}
+        return call
 
     def rebind(self, inputs: dict[str, Any], secrets: Secrets, deps: Any) -> Call:
         return Call(self.name, inputs, secrets)
@@ -129,24 +132,19 @@ class Delegation(StandIn, Worker[Any]):
 class Tools:
     """The targets of one wrapped agent's tools, and of its nested agents' as they turn up."""
 
-    def __init__(
-        self,
-        agent: str,
-        reads: Iterable[Any],
-        delegates: Iterable[Any],
-        agent_types: tuple[type, ...],
-    ) -> None:
-        self._agent, self._agent_types = agent, agent_types
+    def __init__(self, agent: str, reads: Iterable[Any], delegates: Iterable[Any]) -> None:
+        self._agent = agent
         self._reads, self._delegates = _names(reads, "reads"), _names(delegates, "delegates")
         self._stand_ins: dict[tuple[str, str], Target[Any]] = {}
-        self._delegating: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+        self._examined: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def target_for(self, tool: Tool) -> Target[Any]:
         """Raises `UsageError` if the tool cannot be guarded as it is."""
         if hasattr(tool.function, "__handoffs__"):
             return self._declared(tool)
         names = {tool.name, getattr(tool.function, "__name__", tool.name)}
-        delegates = self._examine(tool) or tool.is_agent or names & self._delegates
+        self._examine(tool)
+        delegates = tool.is_agent or names & self._delegates or _is_declared_partial(tool.function)
         kind = "source" if names & self._reads else "worker" if delegates else "effect"
         if (kind, tool.name) not in self._stand_ins:
             self._stand_ins[kind, tool.name] = _stand_in(kind, tool)
@@ -170,19 +168,20 @@ class Tools:
             )
         return target
 
-    def _examine(self, tool: Tool) -> bool:
-        """Whether an undecorated function only delegates."""
-        function = getattr(tool.function, "__func__", tool.function)
-        if not (inspect.isfunction(function) or isinstance(function, functools.partial)):
-            return False
-        if function not in self._delegating:
+    def _examine(self, tool: Tool) -> None:
+        function: Any = getattr(tool.function, "__func__", tool.function)
+        is_function = inspect.isfunction(function) or isinstance(function, functools.partial)
+        if is_function and function not in self._examined:
             if target := target_around(function) or target_around(inspect.unwrap(function)):
                 raise UsageError(
                     f"{self._agent} holds the bare function {tool.name}, and would go around its "
                     f"@hf.{target.kind}. Put @hf.{target.kind} below the framework's decorator."
                 )
-            self._delegating[function] = only_delegates(function, self._agent_types)
-        return self._delegating[function]
+            self._examined.add(function)
+
+
+def _is_declared_partial(function: Any) -> bool:
+    return isinstance(function, functools.partial) and hasattr(function.func, "__handoffs__")
 
 
 def _stand_in(kind: str, tool: Tool) -> Target[Any]:

@@ -19,11 +19,14 @@ from handoffs.llm.prices import Price
 from handoffs.llm.prompts import tell_task
 from handoffs.llm.repairs import judge
 from handoffs.llm.worker import ModelWorker
+from handoffs.runtime.branches import ORDERLY_PACKAGES
 from handoffs.runtime.clock import Duration, seconds
 from handoffs.runtime.gates.gate import Gate
 from handoffs.runtime.results import Output, Verdict
 from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import CheckFunction, Target
+
+ORDERLY_PACKAGES.update(("pydantic_ai", "pydantic_graph", "langgraph", "langchain_core", "agents"))
 
 
 class Options(TypedDict, total=False):
@@ -60,8 +63,6 @@ class Ended(NamedTuple):
 class Wrapped(ModelWorker[Any]):
     """A subclass runs its framework, whose hooks pass each call to the ambient `Guard`."""
 
-    agent_types: tuple[type, ...]  # what a tool may refer to in order to run a nested agent
-
     runs_code = True
     takes_more_tools = True  # so its model can be given the one that opens handles
 
@@ -91,7 +92,7 @@ class Wrapped(ModelWorker[Any]):
         self.request_timeout = seconds(request_timeout, "request_timeout")
         self.output = Output(_one_of(own_outputs) if output is None else output, output is None)
         self._deps = deps
-        self.toolbox = Tools(self.name, reads, delegates, self.agent_types)
+        self.toolbox = Tools(self.name, reads, delegates)
         self.own_tools = {tool.name: self.toolbox.target_for(tool) for tool in own_tools}
 
     async def run_agent(self, guard: Guard, task: str, deps: Any) -> Ended:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Protocol
 
 from handoffs.bridge.home import HOST_CONTINUES
+from handoffs.core.equality import normal_form
 from handoffs.core.outcomes import Stop
 from handoffs.core.payloads import canonical, decode
 from handoffs.runtime.durable import IN_EFFECT
@@ -50,9 +51,10 @@ class ToolEffect(EffectTarget[Any]):
     def where(self) -> str:
         return ""
 
-    async def key_for(self, step: Step) -> str | None:
+    async def keys_for(self, step: Step) -> list[str]:
         key = self.sender and self.sender.key
-        return None if key is None else canonical(key).decode()
+        forms = [] if key is None else [normal_form(key, step.run.secrets), key]
+        return list(dict.fromkeys(canonical(each).decode() for each in forms))
 
     async def needs_approval(self, call: Call) -> bool:
         """This comes before each send, which is the place to refuse one that nobody asked for."""

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
+from handoffs.core.effects import Effect
 from handoffs.core.inbox import InboxItem, denial
 from handoffs.core.outcomes import Stop
 from handoffs.core.payloads import digest, encode
-from handoffs.runtime.effects import guards
+from handoffs.runtime.effects import repeats
 from handoffs.runtime.effects.book import Delivery
+from handoffs.runtime.effects.identity import other_scope
 from handoffs.runtime.effects.recheck import Change, Recheck
 from handoffs.runtime.steps import Step
 
@@ -19,17 +24,24 @@ if TYPE_CHECKING:
 class Approving:
     """`given` are the approvals in hand, which the write that sends the effect uses up."""
 
-    def __init__(self, step: Step, target: EffectTarget[Any], recheck: Recheck) -> None:
-        self._step, self._target, self._recheck = step, target, recheck
+    def __init__(
+        self,
+        step: Step,
+        target: EffectTarget[Any],
+        recheck: Recheck,
+        proposed: Callable[[], Effect],
+    ) -> None:
+        self._step, self._target, self._recheck, self._proposed = step, target, recheck, proposed
         self.given: list[InboxItem] = []
         self.waived: tuple[str, ...] = ()
 
     async def first(self, delivery: Delivery) -> bool:
-        """Ask, if the effect or a guard needs it. False: things changed, so look again."""
+        """Ask, if the effect or an earlier write needs it. False: things changed, so look again."""
         step, target, effect = self._step, self._target, delivery.effect
         if refusal := step.run.history.denials.get(step.id):
             raise _denied(refusal, effect.action)
-        held = {} if effect.key is not None or effect.contained else guards.holds(step, effect.id)
+        self._asked = self._proposed()
+        held = repeats.holds(step, self._asked)
         self.given, self.waived = [], tuple(held)
         if not held and not await target.needs_approval(step.call):
             step.withdraw_items()
@@ -38,6 +50,13 @@ class Approving:
         if delivery.sends:
             text += " An earlier try was not applied."
         self._tag = digest(encode([effect.id, delivery.sends, self.waived]))
+        last = step.scope_shown or (step.log and step.log.effect)
+        if last and (scope := other_scope(last, self._asked)):
+            text += f" It was last asked for with {scope}, and no answer to that counts."
+            for tag in (self._tag, f"{self._tag} again"):
+                if item := step.run.inbox.standing(step, "approval", tag):
+                    step.run.inbox.withdraw(item.id)
+        step.scope_shown = self._asked
         return await self._ask(delivery, text, self._tag, interruptible=bool(held))
 
     @property
@@ -66,9 +85,9 @@ class Approving:
     async def _ask(self, delivery: Delivery, text: str, tag: str, **details: Any) -> bool:
         step, effect = self._step, delivery.effect
         if "evidence" not in details:
-            details["evidence"] = await self._recheck.facts()
+            details["evidence"] = await self._recheck.facts_to_show()
         step.announce()
-        step.run.effects.note(step.id, effect)
+        step.run.effects.note(step.id, msgspec.structs.replace(effect, scope=self._asked.scope))
         details |= {"effect": effect.id, "action": effect.name, "arguments": step.call.plain}
         item = await step.run.inbox.request(step, "approval", text, tag, **details)
         if item.state == "denied":
@@ -77,11 +96,13 @@ class Approving:
         return item.state == "approved"
 
     def still_holds(self) -> bool:
-        """Whether the latest approval is unexpired and not taken back. If expired, it is void."""
+        """Whether the latest approval is unexpired, not taken back, and for this scope."""
         if not self.given:
             return True
         run = self._step.run
         if any(run.history.items[item.id].state != "approved" for item in self.given):
+            return False
+        if other_scope(self._asked, self._proposed()):
             return False
         decided_at = self.given[-1].decided_at
         assert decided_at

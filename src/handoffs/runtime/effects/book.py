@@ -9,11 +9,12 @@ from typing import Any
 
 import msgspec
 
-from handoffs.core.effects import TRANSITIONS, Effect, Event
+from handoffs.core.effects import APPLIED, IN_DOUBT, TRANSITIONS, Effect, Event
 from handoffs.core.payloads import Payload, digest, encode
 from handoffs.ledger.ledger import Ledger, add_record
 from handoffs.ledger.records import Moved
 from handoffs.ledger.store import Cell, Put, Write
+from handoffs.runtime.effects.identity import key_cell
 from handoffs.runtime.owners import Process
 
 EFFECTS = "effect"
@@ -76,6 +77,16 @@ async def holder_of(ledger: Ledger, key: str) -> tuple[Delivery | None, int]:
     if cell is None:
         return None, 0
     return await load(ledger, msgspec.json.decode(cell.body, type=str)), cell.version
+
+
+async def holder_among(ledger: Ledger, name: str, keys: list[str]) -> tuple[Delivery | None, int]:
+    """As `holder_of`, for the texts of one key. The version is that of the first text's claim."""
+    holder, version = await holder_of(ledger, key_cell(name, keys[0]))
+    for key in keys[1:]:
+        other, _ = await holder_of(ledger, key_cell(name, key))
+        if other and (holder is None or other.effect.state in (*IN_DOUBT, *APPLIED)):
+            holder = other
+    return holder, version
 
 
 def claim(key: str, effect: Effect, version: int) -> Put:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -19,17 +19,19 @@ from typing import (
 import msgspec
 
 from handoffs.core.effects import APPLIED, UNWRITTEN, Effect
-from handoffs.core.errors import Unrecordable, UsageError
+from handoffs.core.errors import UsageError
 from handoffs.core.facts import Evidence, Fact
+from handoffs.core.fingerprints import CHANGING, fingerprint
 from handoffs.core.outcomes import Stop
-from handoffs.core.packing import Packed
-from handoffs.core.payloads import canonical, digest, encode
 from handoffs.core.secrets import Secrets
 from handoffs.runtime import threads
+from handoffs.runtime.branches import BRANCH
 from handoffs.runtime.clock import Duration, seconds
 from handoffs.runtime.durable import IN_EFFECT
-from handoffs.runtime.effects import book, guards
-from handoffs.runtime.effects.door import Door
+from handoffs.runtime.effects import book, identity, repeats
+from handoffs.runtime.effects.contention import Contention
+from handoffs.runtime.effects.door import Door, proposal
+from handoffs.runtime.effects.readings import note_write
 from handoffs.runtime.effects.settling import DEFAULT_TIMEOUT_S
 from handoffs.runtime.functions import FunctionTarget
 from handoffs.runtime.gates.gate import Gate
@@ -95,6 +97,8 @@ class EffectTarget(FunctionTarget[T]):
         elif rests_on is not None:
             raise UsageError(f"rests_on= of {self.name} is a list of sources, or a function.")
         self._check_name()
+        self.is_local = BRANCH.get() is not None  # so each attempt at its step declares it anew
+        self._bound = identity.bound_to(function)
         for companion in filter(callable, (key, approval)):
             self.signature.check_companion(companion)
         # Attached later, and shared with every copy that `options` makes.
@@ -147,14 +151,18 @@ class EffectTarget(FunctionTarget[T]):
         return call
 
     def begun(self, step: Step) -> None:
-        if (writes := guards.conversation_of(step)) is not None:
+        if (writes := repeats.conversation_of(step)) is not None:
             writes.append(step)
+        if step.parent:
+            step.write_number = note_write(step.parent, step.call.plain)
         if step.log and step.log.effect:
             # At once: if it ends before it gets to the door, its outcome must still list the write.
             step.effect = effect = step.log.effect
             step.run.effects.calls[effect.id] = self, step.call
             if (effect.run, effect.step) != (step.run.id, step.id):
                 step.effect = msgspec.structs.replace(effect, reused=effect.state not in UNWRITTEN)
+            elif effect.state not in UNWRITTEN:
+                Contention(step).note_written()
 
     async def perform(self, step: Step) -> Verdict:
         return await (await self.door_for(step)).go()
@@ -163,25 +171,37 @@ class EffectTarget(FunctionTarget[T]):
         first = step.run.host.effect_names.setdefault(self.name, self.defined)
         if first != self.defined:
             raise _name_clash(self.name, first, self.defined)
-        door = Door(step, self, await self.key_for(step))
+        door = Door(step, self, await self.keys_for(step))
         await door.wait_for_twin()
         return door
 
-    async def key_for(self, step: Step) -> str | None:
+    async def keys_for(self, step: Step) -> list[str]:
+        """Its key as text, if it has one, and then any other text that may hold that key."""
         if self.key is None:
-            return None
-        key = self.signature.call_companion(self.key, step.call.named)
-        key = await key if inspect.isawaitable(key) else key
-        try:
-            plain = Packed(key, step.run.secrets).plain
-        except Unrecordable as error:
-            raise UsageError(f"The key of {self.name} cannot be recorded: {error}") from None
-        if plain is None or plain == "":
-            raise UsageError(f"The key of {self.name} is {key!r}. Give what identifies the write")
-        return plain if isinstance(plain, str) else canonical(plain).decode()
+            return []
+        call, secrets = step.call, step.run.secrets
+        typed = self.comparable(call)
+        key = as_given = await self._key_from(call.named)
+        if typed is not call.inputs:
+            key = await self._key_from({**typed, **call.live})
+        stored = identity.format_1_key_text(self.name, as_given, secrets)
+        return list(dict.fromkeys([identity.key_text(self.name, key, secrets), stored]))
 
-    def key_cell(self, key: str) -> str:
-        return digest(encode([self.name, key]), 20)
+    async def _key_from(self, named: Mapping[str, Any]) -> Any:
+        assert self.key
+        key = self.signature.call_companion(self.key, named)
+        return await key if inspect.isawaitable(key) else key
+
+    def comparable(self, call: Call) -> dict[str, Any]:
+        return identity.with_declared_types(call.inputs, self.signature.types)
+
+    def scope_of(self, call: Call, run: Run) -> tuple[tuple[str, str], ...]:
+        if not (call.scope or self._bound):
+            return ()
+        found = fingerprint(self._bound, run.secrets, settings_only=True)
+        found |= identity.scope_of(call.scope, run.secrets)
+        changing = run.effects.changing.get(self.name, ())
+        return tuple((path, CHANGING if path in changing else it) for path, it in found.items())
 
     async def write(self, step: Step) -> Any:
         return await self.invoke_for(step)
@@ -196,7 +216,9 @@ class EffectTarget(FunctionTarget[T]):
         """Asks its compensation too, which may have been settled after its own run had moved on."""
         ledger, undo = step.run.ledger, self.attached.get("undo")
         if undo and holder.takes("undo"):
-            undoing, _ = await book.holder_of(ledger, undo.key_cell(holder.effect.id))
+            undoing, _ = await book.holder_of(
+                ledger, identity.key_cell(undo.name, holder.effect.id)
+            )
             if undoing and undoing.effect.lowers:
                 raise _earlier_unknown(step, undoing.effect)
             if undoing and undoing.effect.state in APPLIED:
@@ -265,27 +287,29 @@ class Compensation(EffectTarget[Any]):
     def returns(self) -> Any:
         return self._own_signature.returns
 
-    async def key_for(self, step: Step) -> str:
+    async def keys_for(self, step: Step) -> list[str]:
         recorded = step.log and step.log.effect
         if recorded and recorded.key:
-            return recorded.key
+            return [recorded.key]
         delivery = await self._find(step)
         if delivery is None or delivery.effect.state not in (*APPLIED, "compensated"):
             if delivery and delivery.effect.lowers:
                 raise _earlier_unknown(step, delivery.effect)
             message = f"{self._forward.name} was not applied with these arguments."
             raise Stop("rejected", "nothing_to_undo", f"{message} There is nothing to undo.")
-        return delivery.effect.id
+        return [delivery.effect.id]
 
     async def _find(self, step: Step) -> book.Delivery | None:
         run, forward = step.run, self._forward
         if self.undoes:
             return await book.load(run.ledger, self.undoes)
-        call = Call(forward.name, step.call.inputs, run.secrets).digest
-        if (key := await forward.key_for(step)) is not None:
-            holder, _ = await book.holder_of(run.ledger, forward.key_cell(key))
-            return holder if holder and holder.effect.call == call else None
-        made = [each for each in run.all_effects() if each.call == call]
+        call = Call(forward.name, step.call.inputs, run.secrets, step.call.live)
+        wanted = proposal(step, forward, call)
+        if keys := await forward.keys_for(step):
+            holder, _ = await book.holder_among(run.ledger, forward.name, keys)
+            return holder if holder and identity.is_same_call(holder.effect, wanted) else None
+        named = (each for each in run.all_effects() if each.name == forward.name)
+        made = [each for each in named if identity.is_same_call(each, wanted)]
         standing = [each for each in made if each.state in APPLIED or each.lowers] or made
         return await book.load(run.ledger, standing[-1].id) if standing else None
 

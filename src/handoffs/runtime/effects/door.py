@@ -15,7 +15,7 @@ from handoffs.core.inbox import action_of
 from handoffs.core.outcomes import Cause, Stop
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import digest
-from handoffs.runtime.effects import book, guards
+from handoffs.runtime.effects import book, identity, repeats
 from handoffs.runtime.effects.approving import Approving
 from handoffs.runtime.effects.book import Delivery, Sender
 from handoffs.runtime.effects.divergence import wait_for_replay
@@ -27,45 +27,53 @@ from handoffs.runtime.steps import Closed, Step
 
 if TYPE_CHECKING:
     from handoffs.runtime.effects.declaring import EffectTarget
+    from handoffs.runtime.targets import Call
 
 MAX_SENDS = 3  # by itself; a person, or a caller that tries again, may always send once more
 _RESEND_PAUSE_S = 0.05
 _LONGEST_RESEND_PAUSE_S = 30.0
 
 
+def proposal(step: Step, target: EffectTarget[Any], call: Call, key: str | None = None) -> Effect:
+    """The write that a call asks for, unless it is an earlier one."""
+    run = step.run
+    return Effect(
+        id=digest(run.ledger.store.key + f"{run.id} {step.id}".encode(), 12),
+        name=target.name,
+        action=action_of(target.name, call.plain),
+        state="proposed",
+        run=run.id,
+        step=step.id,
+        at=run.clock.datetime(),
+        call=call.digest,
+        arguments=identity.arguments_digest(target.comparable(call), run.secrets),
+        scope=target.scope_of(call, run),
+        key=key and run.secrets.withhold(key),
+        contained=target.contained,
+    )
+
+
 class Door:
     """One step's way to its effect, whether that is a new one or one that it repeats."""
 
-    def __init__(self, step: Step, target: EffectTarget[Any], key: str | None) -> None:
+    def __init__(self, step: Step, target: EffectTarget[Any], keys: list[str]) -> None:
         self._step, self._target, self._run = step, target, step.run
-        run = step.run
-        self._own = Effect(
-            id=digest(run.ledger.store.key + f"{run.id} {step.id}".encode(), 12),
-            name=target.name,
-            action=action_of(target.name, step.call.plain),
-            state="proposed",
-            run=run.id,
-            step=step.id,
-            at=run.clock.datetime(),
-            call=step.call.digest,
-            key=key,
-            contained=target.contained,
-        )
-        self._key = None if key is None else target.key_cell(key)
-        self._key_version = 0
+        self._own = proposal(step, target, step.call, keys[0] if keys else None)
+        self._keys, self._key_version = keys, 0
+        self._key = identity.key_cell(target.name, keys[0]) if keys else None
         self._sendings: list[Sending] = []
         recorded = step.log and step.log.effect
         self._id = (
             recorded.id
             if recorded
-            else (key is None and guards.repeated_write(step)) or self._own.id
+            else (not keys and repeats.same_write(step, self._own)) or self._own.id
         )
         self._is_new = not recorded and self._id == self._own.id
-        self._stand_for(run.effects.now.get(self._id, self._own))
+        self._stand_for(step.run.effects.now.get(self._id, self._own))
         self._recheck = Recheck(step, target)
 
     async def wait_for_twin(self) -> None:
-        if self._id != self._own.id and (twin := guards.twin_of(self._step, self._id)):
+        if self._id != self._own.id and (twin := repeats.twin_of(self._step, self._id)):
             ended = asyncio.Event()  # or else a person would be asked twice for one write
             twin.result.add_done_callback(lambda _: ended.set())
             await self._run.inbox.wait(self._step, ended)
@@ -99,17 +107,39 @@ class Door:
         is_new, self._is_new = self._is_new, False
         delivery = None if is_new else await book.load(ledger, self._id)
         if self._key and (delivery is None or delivery.effect.state in UNWRITTEN):
-            holder, self._key_version = await book.holder_of(ledger, self._key)
-            if holder and not await self._target.is_undone(self._step, holder):
-                if holder.effect.call == self._own.call:
-                    delivery = holder
-                elif holder.effect.state not in UNWRITTEN:
-                    raise self._conflict(holder.effect)
+            delivery = await self._holder_of_key() or delivery
         elif not self._key:
             delivery = await self._past_undone(delivery)
         delivery = delivery or Delivery(msgspec.structs.replace(self._own, id=self._id))
         self._stand_for(delivery.effect)
         return delivery
+
+    async def _holder_of_key(self) -> Delivery | None:
+        """The effect that has this key, if it is this call. Raises `Stop` if it is another."""
+        own, run, target = self._own, self._run, self._target
+        holder, self._key_version = await book.holder_among(run.ledger, own.name, self._keys)
+        assert self._key
+        first = run.effects.key_users.setdefault(self._key, target.original)
+        if holder is None or await target.is_undone(self._step, holder):
+            return None
+        if not identity.has_same_arguments(holder.effect, own):
+            difference = f"for {holder.effect.action}. Use the same arguments, or another key"
+        elif scope := identity.other_scope(holder.effect, own):
+            if holder.effect.state == "sent" and await self._has_moved(holder):
+                return await self._holder_of_key()  # what it writes to is known only at its end
+            difference = f"with {scope}. If both writes are meant, put that in the key"
+        elif first is not target.original and not target.is_local:
+            difference = "with another effect of this name. Give each its own `name=`"
+        else:
+            return holder
+        if holder.effect.state in UNWRITTEN:
+            return None
+        message = f"{own.action} was not sent: run {holder.effect.run} used the key {own.key}"
+        raise Stop("rejected", "conflict", f"{message} {difference}.")
+
+    async def _has_moved(self, sent: Delivery) -> bool:
+        settling = Settling(self._run, sent.effect.id, self._target, self._step.call)
+        return not await settling.stays_sent(sent)
 
     async def _past_undone(self, delivery: Delivery | None) -> Delivery | None:
         """An earlier write that was undone is not this call. One made since then may be."""
@@ -119,7 +149,7 @@ class Door:
                 break
             undone.add(self._id)
             step.stand_for(self._id)
-            later = guards.repeated_write(step)
+            later = repeats.same_write(step, self._own)
             self._id = later if later and later not in undone else self._own.id
             delivery = await book.load(self._run.ledger, self._id)
         return delivery
@@ -129,21 +159,13 @@ class Door:
         self._id = effect.id
         is_ours = effect.state in UNWRITTEN or (effect.run, effect.step) == (self._run.id, step.id)
         step.effect = msgspec.structs.replace(effect, reused=not is_ours)
-        step.stand_for(effect.id)
         effects.learn(effect)
+        step.stand_for(effect.id)
         effects.steps[effect.id] = step.id
         effects.calls[effect.id] = self._target, step.call
         if not is_ours:
             step.announce()
             effects.note(step.id, effect)
-
-    def _conflict(self, holder: Effect) -> Stop:
-        return Stop(
-            "rejected",
-            "conflict",
-            f"{self._own.action} was not sent: run {holder.run} used the key {self._own.key} "
-            f"for {holder.action}. Use the same arguments, or another key.",
-        )
 
     def _not_applied(self, delivery: Delivery) -> Stop:
         message = f"{self._own.action} was not applied. {delivery.problem}. Nothing was written."
@@ -156,6 +178,12 @@ class Door:
     def _retry_after(self) -> float | None:
         return self._sendings[-1].retry_after if self._sendings else None
 
+    def _now_proposed(self) -> Effect:
+        """This call as it would go out now. Other code may have changed its live arguments."""
+        scope = self._target.scope_of(self._step.call, self._run)
+        self._own = msgspec.structs.replace(self._own, scope=scope)
+        return msgspec.structs.replace(self._own, id=self._id)
+
     async def _send_anew(self, delivery: Delivery) -> Delivery | None:
         """Take it through the door. None: something changed on the way, so look again."""
         step = self._step
@@ -163,7 +191,7 @@ class Door:
         # forgets that item, which would then stay in the inbox for good.
         await self._run.host.desk.close_items(delivery)
         await wait_for_replay(step, self._own.action)
-        approving = Approving(step, self._target, self._recheck)
+        approving = Approving(step, self._target, self._recheck, self._now_proposed)
         if not await approving.first(delivery):
             return None
         if not approving.has_seen_changes and not approving.still_holds():
@@ -181,13 +209,15 @@ class Door:
     async def _slot(self) -> AsyncIterator[None]:
         """A slot of the gate. A `Sending` takes it over, until the write has really ended."""
         step = self._step
-        step.ticket = self._target.ticket(self._run, step.call, step)
-        await step.ticket.take()
-        try:
-            yield
-        finally:
-            if step.ticket:
-                step.ticket.end()
+        await self._recheck.narrow_contention()
+        async with self._recheck.contention.turn():
+            step.ticket = self._target.ticket(self._run, step.call, step)
+            await step.ticket.take()
+            try:
+                yield
+            finally:
+                if step.ticket:
+                    step.ticket.end()
 
     async def _send_approved(self, delivery: Delivery, approving: Approving) -> Delivery | None:
         if not approving.still_holds():
@@ -213,7 +243,9 @@ class Door:
     def _may_resend(self, delivery: Delivery) -> bool:
         pause_s = self._retry_after or 0
         unanswered = delivery.result is None and pause_s <= _LONGEST_RESEND_PAUSE_S
-        return self._target.idempotent and unanswered and len(self._sendings) < MAX_SENDS
+        if not (self._target.idempotent and unanswered and len(self._sendings) < MAX_SENDS):
+            return False
+        return not identity.other_scope(delivery.effect, self._own)
 
     async def _resend(self, delivery: Delivery) -> Delivery | None:
         await self._run.clock.sleep(self._retry_after or _RESEND_PAUSE_S * len(self._sendings))
@@ -260,6 +292,7 @@ class Door:
             reason = msgspec.structs.replace(doubt.reason, message=message)
             return Verdict(causes=[Cause("unknown", reason)])
         await target.applied(step, effect)
+        step.causes += tuple(await self._recheck.after_the_write())
         value = await self._result(delivery)
         if delivery.result_from == "reply":
             return await target.review(step, value)

@@ -7,6 +7,7 @@ in flight is left to finish, since a reply settles it and an interruption leaves
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Coroutine, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,10 +18,11 @@ from handoffs.core.errors import LedgerError, Unrecordable
 from handoffs.core.packing import Packed
 from handoffs.ledger.records import Late, Moved, Record
 from handoffs.ledger.store import Put
+from handoffs.runtime import spawning
 from handoffs.runtime.branches import detached
 from handoffs.runtime.clock import Countdown
 from handoffs.runtime.durable import IN_EFFECT, Current
-from handoffs.runtime.effects import book
+from handoffs.runtime.effects import book, identity
 from handoffs.runtime.effects.book import Delivery
 from handoffs.runtime.faults import describe, is_outage, retry_after
 from handoffs.runtime.threads import StillRunning
@@ -31,6 +33,11 @@ if TYPE_CHECKING:
     from handoffs.runtime.steps import Step
 
 T = TypeVar("T")
+
+_WINDING_DOWN_S = 0.05  # for a thread that has given its result and has yet to exit
+_FIRST_POLL_S = 0.005
+_LONGEST_POLL_S = 1.0
+_LONGEST_WAIT_S = 300.0
 
 
 def companion_task(
@@ -100,7 +107,15 @@ class Sending:
             run.effects.recorded.add(effect.id)
             for record in records[1:]:
                 run.history.apply(record)
-            await self._record(*await self._call())
+            run.effects.sent_here.add(effect.id)
+            event, changes = await self._call()
+            if effect.scope:
+                after = dict(self._target.scope_of(step.call, run))
+                changes["scope"] = identity.without_own_changes(effect, after)
+            if event == "lose" and changes["stopped"]:
+                await self._record_doubt(changes)
+            else:
+                await self._record(event, changes)
         except LedgerError as error:  # it stays `sent`, and is settled from there on resume
             run.stop(error)
         finally:
@@ -121,12 +136,17 @@ class Sending:
         limit_s = target.timeout
         countdown = None if limit_s is None else Countdown(run.clock, limit_s, self._time_out)
         self._in_function = True
+        this = run.host.owner.processes.this()
+        self._started = spawning.Started(
+            spawning.mark_of(this.pid, this.started), self._sent.effect.id
+        )
+        spawning.STARTED.set(self._started)
         try:
             self.reply = await target.write(step)
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
-            self._ticket.end(error)
+            self._ticket.pause_for(error)
             self.retry_after = retry_after(error, run.clock.now())
             certain = isinstance(error, (NotApplied, *target.not_applied))
             self.turned_down = certain and not is_outage(error)
@@ -136,6 +156,7 @@ class Sending:
             stopped = not isinstance(error, StillRunning)
             return "refuse" if certain else "lose", {"problem": problem, "stopped": stopped}
         finally:
+            spawning.STARTED.set(None)
             self._in_function = False
             if countdown:
                 countdown.pause()
@@ -147,6 +168,31 @@ class Sending:
         if self.timed_out or step.closed:
             run.record_late(Late(step.id, run.clock.now(), reply.get("result"), reply["problem"]))
         return "reply", reply
+
+    async def _record_doubt(self, changes: dict[str, Any]) -> None:
+        """Its function has ended, but a thread, task or process that it started may yet write."""
+        if not await self._is_at_work_after(_WINDING_DOWN_S):
+            return await self._record("lose", changes)
+        problem = f"{changes['problem']}, and work that it started is still running"
+        await self._record("lose", changes | {"stopped": False, "problem": problem})
+        self.over.set()
+        self._in_function, has_stopped = True, False  # so that closing the runtime ends the wait
+        with contextlib.suppress(asyncio.CancelledError):
+            has_stopped = not await self._is_at_work_after(self._target.timeout or _LONGEST_WAIT_S)
+        self._in_function = False
+        never_known = {"stopped": False, "unprovable": True}
+        return await self._record("lose", changes if has_stopped else never_known)
+
+    async def _is_at_work_after(self, wait_s: float) -> bool:
+        run, sent, pause_s = self._step.run, self._sent, _FIRST_POLL_S
+        assert sent.sender
+        processes = run.host.owner.processes
+        while self._started.is_running() or processes.has_left(sent.sender.process, sent.effect):
+            if wait_s <= 0:
+                return True
+            await asyncio.sleep(pause_s)
+            wait_s, pause_s = wait_s - pause_s, min(pause_s * 2, _LONGEST_POLL_S)
+        return False
 
     @property
     def timeout_problem(self) -> str:
@@ -162,4 +208,5 @@ class Sending:
         if moved := await book.report(run.ledger, self._sent, event, changes):
             self.recorded = moved
             run.effects.learn(moved.effect)
+            run.effects.note_changing(moved.effect)
             await run.effects.release(moved)

@@ -6,7 +6,9 @@ import asyncio
 import contextlib
 from typing import TYPE_CHECKING, Any
 
-from handoffs.core.effects import IN_DOUBT
+import msgspec
+
+from handoffs.core.effects import IN_DOUBT, Effect
 from handoffs.core.errors import Unrecordable
 from handoffs.core.inbox import InboxItem
 from handoffs.core.packing import Packed
@@ -14,6 +16,7 @@ from handoffs.core.payloads import Payload
 from handoffs.runtime.clock import Countdown
 from handoffs.runtime.effects import book
 from handoffs.runtime.effects.book import Delivery
+from handoffs.runtime.effects.identity import other_scope
 from handoffs.runtime.effects.sending import companion_task
 from handoffs.runtime.faults import describe
 
@@ -47,7 +50,7 @@ class Settling:
             state = delivery.effect.state
             if state == "sent":
                 delivery = await self.wait_for_sender(delivery)
-            elif self._target and self._target.reads_back and state in self._target.read_back_in:
+            elif self._can_look(delivery.effect):
                 delivery = await self._read_back(delivery)
                 if delivery and delivery.effect.state == "unknown":
                     return await self.hand_to_person()
@@ -61,18 +64,36 @@ class Settling:
         return delivery
 
     async def wait_for_sender(self, delivery: Delivery) -> Delivery | None:
-        """Give a sender that is still at work the rest of its time. None: read it again."""
+        """The effect as unknown, if its sender gives no news. None: read it again."""
+        if not await self.stays_sent(delivery):
+            return None
+        stopped = self._has_stopped(delivery)
+        problem = "Its sender stopped before it recorded a reply" if stopped else "No reply came"
+        return await self._run.effects.move(delivery, "lose", stopped=stopped, problem=problem)
+
+    async def stays_sent(self, delivery: Delivery) -> bool:
+        """Give a sender that is still at work the rest of its time."""
         clock = self._run.clock
         left_s = self._timeout_s - max(0.0, clock.now() - delivery.effect.at.timestamp())
         pause_s = _FIRST_PAUSE_S
         while left_s > 0 and await self._is_attended(delivery):
             await clock.sleep(pause_s)
             left_s, pause_s = left_s - pause_s, min(pause_s * 2, _LONGEST_POLL_S)
-            if await self._load() != delivery:
-                return None
-        stopped = self._has_stopped(delivery)
-        problem = "Its sender stopped before it recorded a reply" if stopped else "No reply came"
-        return await self._run.effects.move(delivery, "lose", stopped=stopped, problem=problem)
+            if await book.load(self._run.ledger, self._id) != delivery:
+                return False
+        return True
+
+    def _can_look(self, effect: Effect) -> bool:
+        """A read-back in another place than the write's would find nothing, or something else."""
+        target = self._target
+        if not (target and self._call and target.reads_back):
+            return False
+        if effect.scope and effect.id not in self._run.effects.sent_here:
+            here = msgspec.structs.replace(effect, scope=target.scope_of(self._call, self._run))
+            if scope := other_scope(effect, here):
+                self._problem = f"It was sent with {scope}, so it cannot be read back from here"
+                return False
+        return effect.state in target.read_back_in
 
     async def _is_attended(self, delivery: Delivery) -> bool:
         host, sender = self._run.host, delivery.sender
@@ -89,7 +110,8 @@ class Settling:
             return True
         if sender.owner == host.owner.id:
             return self._id not in host.sending
-        return host.owner.processes.is_dead(sender.process)
+        processes, effect = host.owner.processes, delivery.effect
+        return processes.is_dead(sender.process) and not processes.has_left(sender.process, effect)
 
     async def _read_back(self, delivery: Delivery) -> Delivery | None:
         """Look until it is found or `settle` is over. None: it changed, so read it again.

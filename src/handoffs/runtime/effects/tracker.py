@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -12,10 +11,13 @@ import msgspec
 
 from handoffs.core.effects import IN_DOUBT, Effect, EffectState, Event
 from handoffs.core.errors import UsageError
+from handoffs.core.fingerprints import CHANGING
 from handoffs.core.outcomes import Cause, cause
 from handoffs.ledger.records import Moved
 from handoffs.runtime.effects import book
 from handoffs.runtime.effects.book import Delivery
+from handoffs.runtime.effects.contention import RunContests
+from handoffs.runtime.effects.recheck import read_after_write
 from handoffs.runtime.effects.settling import Settling
 from handoffs.runtime.recall import namesakes, recall
 
@@ -38,7 +40,13 @@ class RunEffects:
         self.handed_over: set[str] = set()  # to a person, by this execution
         self.steps = run.history.effect_steps  # for each effect, the last step here to want it
         self.calls: dict[str, tuple[Target[Any], Call]] = {}  # by effect, to read back or undo
-        self.makers: defaultdict[str, set[str]] = defaultdict(set)  # the handoffs above each effect
+        self.contests = RunContests(run.history)
+        self.sent_here: set[str] = set()  # by this execution
+        self.key_users: dict[str, Target[Any]] = {}  # by the key's cell
+        # By an effect's name: the parts of its scope that it has been seen to write to.
+        self.changing: dict[str, set[str]] = {}
+        for effect in self.now.values():
+            self.note_changing(effect)
         self.chosen_before: Sequence[str] = ()  # by a model on another runner, latest first
 
     def note(self, step: str, effect: Effect) -> None:
@@ -47,6 +55,14 @@ class RunEffects:
         self.steps[effect.id] = step
         self.recorded.add(effect.id)
         self._run.append(Moved(step, effect))
+
+    def before_a_wait(self, caller: Step) -> None:
+        read_after_write(caller)
+
+    def note_changing(self, effect: Effect) -> None:
+        for path, found in effect.scope:
+            if found == CHANGING:
+                self.changing.setdefault(effect.name, set()).add(path)
 
     def note_if_unsent(self, step: Step) -> None:
         """An outcome may list only what has a record, even an effect that never passed the door."""

@@ -58,10 +58,14 @@ class Ticket:
 
     def end(self, error: BaseException | None = None) -> None:
         """The work has really ended. The pause comes first, so that nobody takes the freed slot."""
-        if error and (wait_s := push_back(error, self.run.clock.now())) is not None:
-            self.line.pause(self.run.clock.now() + wait_s)
+        if error:
+            self.pause_for(error)
         self._over = True
         self.give_back()
+
+    def pause_for(self, error: BaseException) -> None:
+        if (wait_s := push_back(error, self.run.clock.now())) is not None:
+            self.line.pause(self.run.clock.now() + wait_s)
 
     def give_back(self) -> None:
         if self._held:

@@ -1,8 +1,9 @@
-"""Effects with no key: nothing is written twice, and other work is not held up."""
+"""A write is reused only when it is provably the same, and held when it may be."""
 
 import asyncio
 import contextlib
 import random
+import uuid
 
 import pytest
 from pydantic import BaseModel
@@ -95,7 +96,6 @@ async def test_the_same_call_as_an_unknown_one_is_that_effect():
     async def flow():
         await hf.handoff(hf.options(bank.pay, retries=1), "a")
         await hf.handoff(bank.pay, "a")
-        await hf.handoff(clerk(bank, "a"))
 
     outcome = await hf.run(flow)
     assert (outcome.status, states(outcome), bank.entered) == ("unknown", ["unknown"], 1)
@@ -184,10 +184,100 @@ async def test_task_tells_jobs_apart():
     assert (bank.paid, await inbox()) == (list("aba"), [])
 
 
-async def test_another_worker_is_another_job():
+def with_inputs(*calls):
+    @hf.flow
+    async def flow():
+        return [(await hf.handoff(target, *inputs)).status for target, *inputs in calls]
+
+    return flow
+
+
+@pytest.mark.parametrize(
+    ("name", "job", "plan", "is_held"),
+    [
+        ("clerk", "other job", "b", False),
+        ("other", "other job", "b", False),
+        ("clerk", "other job", "a", True),  # another order may need the same write, or may not
+        ("other", "job", "a", True),  # a fallback
+        ("other", "job", "b", True),  # a fallback that words it otherwise
+    ],
+)
+async def test_another_worker_or_input_never_gets_the_earlier_result(name, job, plan, is_held):
     bank = Bank()
-    await hf.run(in_turn(clerk(bank, "a!"), clerk(bank, "ba", name="other")))
-    assert bank.paid == list("aba")
+    first = clerk(bank, "a!", plan)
+    second = first if name == "clerk" else clerk(bank, plan, name=name)
+    flow = with_inputs((first, "job"), (second, job))
+    if is_held:
+        assert ((await hf.run(flow, id="r")).status, bank.paid) == ("input_required", ["a"])
+        await decide("approve")
+    assert ((await hf.run(flow, id="r")).value[-1], bank.paid) == ("completed", ["a", plan])
+
+
+async def test_one_yes_lets_the_rest_of_a_loop_go_on():
+    bank = Bank()
+    work = clerk(bank, "a!", "a", "a", "a")
+    flow = with_inputs(*((work, order) for order in "ABCD"))
+    await hf.run(flow, id="r")
+    await decide("approve")
+    assert ((await hf.run(flow, id="r")).status, bank.paid) == ("completed", list("aaaa"))
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_a_write_for_another_item_of_a_retried_job_is_not_the_earlier_one(restart):
+    bank, orders = Bank(), ["A", "B"]
+
+    @hf.worker(tools=[bank.pay])
+    async def pack(order):
+        await bank.pay("box")
+
+    @hf.worker
+    async def batch():
+        await pack(orders[0])
+        assert orders.pop(0) == "B"
+
+    @hf.flow
+    async def flow():
+        await hf.handoff(batch)
+        if restart:
+            await hf.ask("Again?")
+        await batch()
+
+    outcome = await (across_a_park if restart else hf.run)(flow)
+    assert (outcome.status, bank.paid) == ("input_required", ["box"])
+
+
+@pytest.mark.parametrize(("order", "status"), [("A", "input_required"), ("B", "completed")])
+async def test_an_agents_prompt_is_wording_and_its_other_inputs_name_its_work(order, status):
+    bank = Bank()
+    script = [
+        tool_call(bank.pay, order="first"),
+        RuntimeError(),
+        tool_call(bank.pay, order="second"),
+    ]
+    agent = hf.Agent("clerk", model=ScriptedModel(*script, "Paid."), tools=[bank.pay])
+
+    @hf.flow
+    async def flow():
+        await hf.handoff(agent, "Pay.", order="A")
+        await hf.handoff(agent, "That failed. Pay it now.", order=order, hint="Be careful.")
+
+    assert (await hf.run(flow)).status == status
+
+
+async def test_a_retry_with_a_fresh_key_is_held():
+    bank = Bank(key=lambda order: order)
+    work = hf.options(clerk(bank, "a!", "b"), retries=1)
+    assert ((await hf.run(in_turn(work))).status, bank.paid) == ("input_required", ["a"])
+
+
+@pytest.mark.parametrize(
+    ("orders", "sent"),
+    [(["order 1", "order 2"], 2), ([str(uuid.UUID(int=n << 100)) for n in (1, 2)], 1)],
+)
+async def test_after_an_unknown_write_another_key_goes_unless_it_looks_made_up(orders, sent):
+    bank = Bank(Lost, key=lambda order: order)
+    await hf.run(with_inputs(*((bank.pay, order) for order in orders)))
+    assert bank.entered == sent
 
 
 async def test_a_fallback_worker_with_the_same_task_is_another_attempt():
@@ -274,8 +364,8 @@ async def test_trying_the_inputs_of_a_fan_out_again_holds_nothing(by_hand):
         (True, ["!", "x!", "x"], "completed", "xx"),  # its sibling's write is not its own
         (True, ["!", "x!", "y"], "completed", "xy"),
         (True, ["y!", "x!", "z"], "input_required", "yx"),  # it rewords its own write
-        (False, ["!", "x!", "y"], "input_required", "x"),  # the second may have been its retry
-        (False, ["!", "x!", "x"], "completed", "x"),
+        (False, ["!", "x!", "y"], "completed", "xy"),
+        (False, ["!", "x!", "x"], "input_required", "x"),  # the second may have been its retry
     ],
 )
 async def test_a_repeat_of_a_task_answers_only_for_its_own_job(together, plans, status, paid):
@@ -292,13 +382,13 @@ async def test_a_repeat_of_a_task_answers_only_for_its_own_job(together, plans, 
     assert ((await across_a_park(flow)).status, bank.paid) == (status, list(paid))
 
 
-@pytest.mark.parametrize(("plan", "status"), [("a", "partial"), ("b", "input_required")])
-async def test_below_a_model_that_delegates_every_worker_is_the_same_job(plan, status):
+@pytest.mark.parametrize("plan", "ab")
+async def test_below_a_model_that_delegates_any_worker_may_be_another_attempt(plan):
     bank = Bank()
     first, second = clerk(bank, "a!"), clerk(bank, plan, name="other")
     model = ScriptedModel(tool_call(first, job="Pay."), tool_call(second, job="Settle."), "done")
     outcome = await hf.run(hf.Agent("boss", model=model, tools=[first, second]), "Pay.")
-    assert (outcome.status, bank.paid) == (status, ["a"])
+    assert (outcome.status, bank.paid) == ("input_required", ["a"])
 
 
 async def test_a_contained_write_holds_nothing_and_lowers_nothing_once_stopped():
@@ -357,11 +447,9 @@ def workspace(files):
 
 
 @pytest.mark.parametrize("parked", [False, True])
-@pytest.mark.parametrize(
-    ("second", "ran"), [("good", ["good", "test"]), ("broken", ["good", "test", "broken", "test"])]
-)
-async def test_a_retry_tests_the_code_that_it_wrote_itself(second, ran, parked):
-    shell = workspace(commands := [])
+@pytest.mark.parametrize("second", ["good", "broken"])
+async def test_a_retry_tests_the_code_that_it_wrote_itself(second, parked):
+    shell, ran = workspace(commands := []), ["good", "test", second, "test"]
 
     @hf.worker(tools=[shell], retries=1)
     async def coder():
