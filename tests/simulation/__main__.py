@@ -26,9 +26,9 @@ def sweep(seeds, trace):
             print(f"seed {seed} broke {result.violation}", flush=True)
     each_ms = (time.process_time() - began) / len(seeds) * 1000
     for group, rows in itertools.groupby(sorted(counts.items()), key=lambda row: row[0][0]):
-        print(group)
+        print(f"{group} (in all, and per 1,000 seeds)")
         for (_, name), count in rows:
-            print(f"{count:>12,}  {name}")
+            print(f"{count:>12,} {count / len(seeds) * 1000:>10,.1f}  {name}")
     print(f"{failures:,} of {len(seeds):,} seeds failed, at {each_ms:.1f} ms of CPU time a seed.")
     if failures and not trace:
         print("See one with `python -m tests.simulation --seed SEED --trace`.")

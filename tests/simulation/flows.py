@@ -6,7 +6,8 @@ A model call is put together as an agent's is, from the runtime's own parts.
 
 import asyncio
 import contextlib
-import contextvars
+import hashlib
+import uuid
 
 from pydantic import BaseModel
 
@@ -17,102 +18,54 @@ from handoffs.runtime.calls import settle
 from handoffs.runtime.durable import Note
 from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import Call
-from tests.simulation import programs, provider
-from tests.simulation.faults import SETTLE_S, TIMEOUT_S
+from tests.simulation import nodes, provider, threads, tools
+from tests.simulation.documents import SHAPES, entries_in
+from tests.simulation.patterns import PATTERNS, Branch
+from tests.simulation.purposes import SCOPE, Caller, Scope
+
+_FAILURES = (hf.NotCompleted, ConnectionError, TimeoutError)
 
 
-class Scope:
-    """A handoff or an attempt as the user's code sees it. `tries` counts those before it."""
-
-    def __init__(self, parent, tries=0):
-        self.parent, self.ended, self.attempts = parent, False, {}
-        self.tries = (*parent.tries, tries) if parent else ()
-
-    @property
-    def is_open(self):
-        return not self.ended and (self.parent is None or self.parent.is_open)
-
-
-SCOPE = contextvars.ContextVar("scope", default=None)
-
-
-def _declare(kind):
-    async def write(intent: str, wording: str) -> str:
-        return await _request(kind, intent, wording, change=1)
-
-    async def undo(intent: str, wording: str) -> str:
-        return await _request(kind._replace(approval=False), intent, wording, change=-1)
-
-    async def find(intent: str, wording: str) -> str | None:
-        here = hf.current()
-        return await here.deps.world.destination.find(here.deps, here.effect_id)
-
-    settings = {"settle": SETTLE_S, "timeout": TIMEOUT_S, "idempotent": kind.idempotent}
-    key = (lambda intent: intent) if kind.keyed else None
-    effect = hf.effect(
-        name=repr(kind), key=key, approval=kind.approval, approval_ttl=60, **settings
-    )(write)
-    reverse = effect.compensate(name=f"undo_{kind}", **settings)(undo)
-    if kind.read_back:
-        effect.read_back(find)
-        reverse.read_back(find)
-    return effect, reverse
-
-
-async def _request(kind, intent, wording, change):
-    here = hf.current()
-    world = here.deps.world
-    world.invariants.entered(here.deps, here.effect_id, kind, (intent, wording), SCOPE.get())
-    return await world.destination.write(here.deps, here.effect_id, kind, intent, change)
-
-
-@hf.source(max_age=0.25, timeout=TIMEOUT_S, retries=1)
-async def reading(name: str) -> int:
-    process = hf.current().deps
-    process.world.provider.begun(BRANCH.get().step)
-    return await process.world.destination.read(process)
-
-
-EFFECTS = {kind: _declare(kind) for kind in programs.KINDS}
-TOOLS = [reading, *(each for pair in EFFECTS.values() for each in pair)]
-
-
-async def _work(job: str) -> str:
+async def _work(job: str, item: str = "") -> list[str]:
+    """Returns the purposes that it saw succeed."""
     here, handoff = hf.current(), SCOPE.get()
     world = here.deps.world
     job = world.program.jobs[job]
     world.provider.begun(BRANCH.get().step)
-    SCOPE.set(attempt := Scope(handoff, here.attempt - 1))
+    SCOPE.set(attempt := Scope(handoff, tries=here.attempt - 1))
+    caller = handoff.caller.enter(job, item) if handoff else Caller(job).but(world=world)
     if handoff:
-        if earlier := handoff.attempts.get(job.id):
+        if earlier := handoff.attempts.get((job.id, item)):
             earlier.ended = True
-        handoff.attempts[job.id] = attempt
+        handoff.attempts[job.id, item] = attempt
     try:
-        await play(job.body, job, world)
+        await play(job.body, caller)
     except asyncio.CancelledError:
         if not job.stubborn:
             raise
         world.count("flow", "worker carries on after its end", job.id)
-        await asyncio.sleep(0.05)
-        await play(job.body, job, world)
-    if sum(attempt.tries[-2:]) < job.failures:
+        await threads.sleep(0.05)
+        await play(job.body, caller)
+    if sum(attempt.tries[-2:]) < job.failures and item in ("", "0"):
         raise ConnectionError("its first try fails")
-    return job.id
+    return sorted(caller.seen)
+
+
+def _worker(name, function=_work):
+    return hf.worker(name=name, tools=tools.TOOLS, require_tools=False)(function)
 
 
 run = hf.flow(name="run")(_work)
-TARGETS = {
-    "flow": hf.flow(name="flow")(_work),
-    "worker": hf.worker(name="worker", tools=TOOLS, require_tools=False)(_work),
-    "model": hf.worker(name="model", tools=TOOLS, require_tools=False)(_work),
-}
+TARGETS = {name: _worker(name) for name in ("worker", "worker fallback", "flow fallback", "model")}
+TARGETS |= {name: _worker(name, tools.as_def(_work)) for name in ("def", "def fallback")}
+TARGETS["flow"] = hf.flow(name="flow")(_work)
 TARGETS["model"].__handoffs__.is_model = True
 
 
-def set_limits(gate, budget):
+def set_limits(program, gate):
     """As if the code had been declared with these."""
-    run.__handoffs__.budget = budget
-    for tool in TOOLS:
+    run.__handoffs__.budget = program.budget
+    for tool in (*tools.SOURCES, *(each for it in program.kinds for each in tools.EFFECTS[it])):
         tool.__handoffs__.gate = gate
 
 
@@ -127,46 +80,120 @@ class ModelCall(Note):
     kind = "model"
 
 
-async def play(node, job, world):
+async def play(node, caller):
+    world = caller.world
+    if construct := getattr(node, "construct", None):
+        world.reached(construct)
     match node:
-        case programs.Sequence(nodes):
-            for each in nodes:
-                await play(each, job, world)
-        case programs.Gather(nodes):
-            await asyncio.gather(*(play(each, job, world) for each in nodes))
-        case programs.Write():
-            _insist(job, await _write(node, world))
-        case programs.Twice(write):
-            if (await _write(write, world)).status == "completed":
-                _insist(job, await _write(write, world))
-        case programs.Read(name):
-            _insist(job, *await _watched(world, hf.handoff(reading, name)))
-        case programs.Think(name):
-            _insist(job, *await _watched(world, _think(name, world)))
-        case programs.Add():
-            await _add(node, world)
-        case programs.Ask(question):
+        case nodes.Sequence(parts):
+            for each in parts:
+                await play(each, caller)
+        case nodes.Together(how, parts, patience):
+            world.reached(how)
+            with _unless_strict(caller):
+                branches = [_branch(place, it, caller.fork()) for place, it in enumerate(parts)]
+                await PATTERNS[how](caller, branches, patience)
+        case nodes.Retry():
+            with _unless_strict(caller):
+                await _retry(node, caller)
+        case nodes.Item(item, body):
+            await play(body, caller.but(path=f"{caller.path}{item}"))
+        case nodes.Write():
+            with _unless_strict(caller):
+                await _write(node, caller)
+        case nodes.Update():
+            with _unless_strict(caller):
+                await _update(node, caller)
+        case nodes.Read(name, blocking):
+            with _unless_strict(caller):
+                await _call(caller, tools.READING[blocking], name)
+        case nodes.Flaky(name, seconds):
+            await _call(caller, tools.flaky, name, seconds, not any(caller.loops))
+        case nodes.Think(name):
+            with _unless_strict(caller):
+                _insist(*await _watched(caller, _think(name, world)))
+        case nodes.Add():
+            await _add(node, caller)
+        case nodes.Ask(question):
             world.invariants.answered(question, await hf.ask(question))
-        case programs.Sleep(seconds, durable):
-            await (hf.sleep if durable else asyncio.sleep)(seconds)
-        case programs.Undo():
-            _insist(job, *await _watched(world, hf.compensate()))
-        case programs.Handoff():
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(node.patience):
-                    _insist(job, *await _hand_off(node, world))
+        case nodes.Sleep(seconds, durable):
+            await (hf.sleep if durable else threads.sleep)(seconds)
+        case nodes.Undo():
+            with _unless_strict(caller):
+                _insist(*await _watched(caller, hf.compensate()))
+        case nodes.Handoff():
+            with _unless_strict(caller):
+                await _hand_off(node, caller)
 
 
-async def _write(node, world):
-    wording = node.wording
-    if node.varies == "by try":
-        wording += "".join(map(str, SCOPE.get().tries))
-    elif node.varies == "by release":
-        wording += f"v{hf.current().deps.release}"
-    effect = hf.options(EFFECTS[node.kind][0], retries=node.retries)
-    (outcome,) = await _watched(world, hf.handoff(effect, node.intent, wording))
-    world.invariants.wrote(node.intent, outcome)
-    return outcome
+def _unless_strict(caller):
+    return contextlib.suppress(*() if caller.is_strict else _FAILURES)
+
+
+def _branch(place, node, caller):
+    scope = SCOPE.get()
+
+    async def helper(place):
+        SCOPE.set(scope)  # a thread inherits no variables
+        await play(node, caller)
+        return caller.seen
+
+    def start_bare():
+        """`create_task(pay(order))`, with no function of the user's around it."""
+        effect, arguments, purpose = _call_for(node, caller)
+        caller.seen.add(purpose)
+        with _calling(caller, purpose):
+            return asyncio.create_task(effect(*arguments))
+
+    is_bare = isinstance(node, nodes.Write) and node.is_bare
+    return Branch(caller, lambda: helper(place), start_bare if is_bare else None)
+
+
+async def _retry(node, caller):
+    for before in range(node.tries):
+        with contextlib.suppress(*_FAILURES if before + 1 < node.tries else ()):
+            return await play(node.body, caller.but(is_strict=True, loops=(*caller.loops, before)))
+        caller.world.reached("a second try of a retry loop")
+        await threads.sleep(node.pause_s)
+
+
+def _call_for(write, caller):
+    wording, request, account, tries = write.wording, "", "", SCOPE.get().tries
+    if write.varies == "by try":
+        wording += "".join(map(str, tries))
+    elif write.varies == "by release":
+        wording = f"v{hf.current().deps.release}{wording}"
+    elif write.varies == "by account":
+        account = f"@{sum(tries)}"
+    purpose = caller.purpose_of(write, account)
+    if write.varies == "fresh":  # as if a source had drawn it
+        drawn = hashlib.md5(f"{purpose} {tries} {caller.loops}".encode()).digest()
+        request = str(uuid.UUID(bytes=drawn))
+    return tools.EFFECTS[write.kind].write, (write.intent, wording, request, account), purpose
+
+
+async def _write(node, caller):
+    effect, arguments, purpose = _call_for(node, caller)
+    await _call(caller, effect, *arguments, purpose=purpose, retries=node.retries)
+    caller.take([purpose])
+
+
+async def _update(node, caller):
+    world = caller.world
+    content = await _call(caller, tools.LOAD[node.kind.blocking], node.document)
+    await threads.sleep(node.seconds)
+    entries = list(dict.fromkeys([*entries_in(content), node.entry]))
+    store, content = tools.EFFECTS[node.kind].store, SHAPES[world.program.shape](entries)
+    await _call(caller, store, node.document, content, purpose=node.entry)
+    world.invariants.updated(node.document, node.entry)
+
+
+async def _call(caller, tool, *arguments, purpose=None, retries=None):
+    if threads.current():
+        with _calling(caller, purpose):
+            return tool(*arguments)
+    handoff = hf.handoff(hf.options(tool, retries=retries), *arguments)
+    return _insist(*await _watched(caller, handoff, purpose))
 
 
 async def _think(name, world):
@@ -182,46 +209,61 @@ async def _think(name, world):
     return await settle(Step.under(caller, ModelCall("model", request), call))
 
 
-async def _add(node, world):
+async def _add(node, caller):
     here = hf.current()
-    entry = f"{node.name} by {here.step}"
+    entry = f"{node.name}{caller.path}{caller.loops} by {here.step}"
     for _ in range(3):
         entries = BOARD.entries
         await asyncio.sleep(node.seconds)
-        (outcome,) = await _watched(world, BOARD.apply({"entries": [*entries, entry]}))
+        (outcome,) = await _watched(caller, BOARD.apply({"entries": [*entries, entry]}))
         if outcome.status == "completed":
-            world.invariants.read_after_write(here.run, entry, outcome.value, BOARD.entries)
+            caller.world.invariants.read_after_write(here.run, entry, outcome.value, BOARD.entries)
             return
 
 
-async def _hand_off(node, world):
-    settings = {"timeout": node.timeout, "retries": node.retries, "task": node.task}
-    target = hf.options(TARGETS[node.to], budget=node.budget, **settings)
-    jobs = [job.id for job in node.jobs]
-    if len(jobs) > 1:
-        return await _watched(world, hf.fan_out(target, jobs, limit=1 + node.retries))
-    outcomes = await _watched(world, hf.handoff(target, jobs[0]))
+async def _hand_off(node, caller):
+    async def attempt(to, tries):
+        settings = {"timeout": node.timeout, "retries": node.retries, "task": node.task}
+        target = hf.options(TARGETS[to], budget=node.budget, **settings)
+        if len(node.jobs) > 1:
+            handoff = hf.fan_out(target, [job.id for job in node.jobs], limit=1 + node.retries)
+        else:
+            handoff = hf.handoff(target, node.jobs[0].id, node.item)
+        outcomes = await _watched(caller, handoff, tries=tries)
+        for outcome in outcomes:
+            caller.take(getattr(outcome, "value", ()))
+        return outcomes
+
+    outcomes = await attempt(node.to, 0)
     if node.again and outcomes[0].status != "completed":
-        return await _watched(world, hf.handoff(target, jobs[0]), tries=1)
-    return outcomes
+        caller.world.reached("a fallback" if node.again != node.to else "a handoff made again")
+        outcomes = await attempt(node.again, 1)
+    for outcome in outcomes:
+        _insist(outcome)
 
 
-async def _watched(world, handoff, tries=0):
-    """The outcomes of a handoff or a fan-out, once the invariants have seen them."""
+@contextlib.contextmanager
+def _calling(caller, purpose, tries=0):
     outer = SCOPE.get()
-    SCOPE.set(scope := Scope(outer, tries))
+    SCOPE.set(scope := Scope(outer, caller, purpose, tries))
     try:
-        found = await handoff
+        yield scope
     finally:
         SCOPE.set(outer)
+
+
+async def _watched(caller, handoff, purpose=None, tries=0):
+    """The outcomes of a handoff or a fan-out, once the invariants have seen them."""
+    with _calling(caller, purpose, tries) as scope:
+        found = await handoff
     scope.ended = True
     outcomes = found if isinstance(found, list) else [found]
     for outcome in outcomes:
-        world.invariants.saw(outcome)
+        caller.world.invariants.saw(outcome)
     return outcomes
 
 
-def _insist(job, *outcomes):
-    for outcome in outcomes:
-        if job.strict and outcome.status != "completed":
-            raise hf.NotCompleted(outcome)
+def _insist(outcome):
+    if outcome.status != "completed":
+        raise hf.NotCompleted(outcome)
+    return outcome.value

@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 
 from handoffs.core.effects import APPLIED, IN_DOUBT
+from handoffs.ledger.records import ROOT
+from tests.simulation.purposes import is_write
 
 _UNFINISHED = ("running", "ready", "input_required")
 
@@ -36,12 +38,17 @@ class Invariants:
             self._check_approvals(call)
 
     def landing(self, request):
-        world, id, intent = self._world, request.effect_id, request.intent
-        standing = world.destination.standing[intent] + request.change
-        once = id not in world.destination.landed and 0 <= standing <= world.program.meant[intent]
-        self._require(once, "at most once", f"with {id}, {intent} stands {standing} times")
+        world, id, purpose = self._world, request.effect_id, request.purpose
+        standing = world.destination.standing[purpose] + request.change
+        once = id not in world.destination.landed and (standing in (0, 1) or request.document)
+        self._require(once, "at most once", f"with {id}, {purpose} stands {standing} times")
         ruled_out = id in world.audit.effects and world.audit.effects[id].state == "not_applied"
         self._require(not ruled_out, "truthful", f"{id} landed after it was called not_applied")
+
+    def replacing(self, request, before, after):
+        """Each write of a document adds an entry to what it read."""
+        kept = set(before) <= set(after)
+        self._require(kept, "no lost update", f"{request.effect_id} turned {before} into {after}")
 
     # In the ledger
 
@@ -91,10 +98,14 @@ class Invariants:
         same = self._outcomes.setdefault(id, seen) == seen or id in audit.reopened
         self._require(same, "durable", f"{id} was {self._outcomes[id]}, and is now {seen}")
 
-    def wrote(self, intent, outcome):
-        if outcome.status == "completed":
-            landed = any(each.id in self._world.destination.landed for each in outcome.effects)
-            self._require(landed, "truthful", f"{intent} completed, and never landed")
+    def succeeded(self, purpose):
+        """The code has been told that a write was made."""
+        landed = purpose in self._world.destination.landed.values()
+        self._require(landed, "no lost write", f"{purpose} was seen to succeed, and never landed")
+
+    def updated(self, name, entry):
+        entries = self._world.documents.entries[name]
+        self._require(entry in entries, "no lost write", f"{entry} is not in {name}: {entries}")
 
     def answered(self, question, answer):
         self._require(answer == f"answer to {question}", "durable", f"{question} got {answer}")
@@ -119,6 +130,16 @@ class Invariants:
 
     # At the end
 
+    def all_over(self):
+        """The result of a completed run lists the writes that its code saw succeed."""
+        world = self._world
+        for job in world.program.runs:
+            end = world.audit.ends.get(f"{job.id}/{ROOT}")
+            if end and end.status == "completed" and not world.program.undoes:
+                for purpose in filter(is_write, end.value.plain()):
+                    stands = world.destination.standing[purpose]
+                    self._require(stands, "no lost write", f"{job.id} completed without {purpose}")
+
     def unfinished(self):
         """Everything that keeps the seed from being over."""
         audit = self._world.audit
@@ -135,4 +156,4 @@ class Invariants:
 
 
 def _call_of(item):
-    return item.effect, item.arguments["intent"], item.arguments["wording"]
+    return item.effect, item.arguments.get("intent"), item.arguments.get("wording")

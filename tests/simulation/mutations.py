@@ -11,9 +11,9 @@ from handoffs.core.outcomes import NO_USAGE
 from handoffs.core.versions import Versions
 from handoffs.ledger.records import Reserved
 from handoffs.ledger.store import Put
-from handoffs.runtime import spending
+from handoffs.llm import metering as spending
 from handoffs.runtime.budgets import Account
-from handoffs.runtime.effects import approving, book, door, guards
+from handoffs.runtime.effects import approving, book, door, repeats as guards
 from handoffs.runtime.effects.declaring import EffectTarget
 from handoffs.runtime.effects.settling import Settling
 from handoffs.runtime.gates import lines

@@ -1,22 +1,32 @@
-"""Who answers the inbox: slow, sometimes hasty, never lying."""
+"""Who answers the inbox: slow, sometimes hasty, never lying.
+
+Only a warning makes them look at the destination. Looking always would hide a broken guard.
+"""
 
 import contextlib
 
 import handoffs as hf
-from handoffs.core.effects import UNWRITTEN
+from handoffs.core.effects import IN_DOUBT, UNWRITTEN
 
 _LOOK_AGAIN_S = 0.3
-_WARNINGS = ("may or may not have happened", "already made")
+_WARNINGS = ("may or may not have happened", "already made", "was made")
+_CHANGED = "Its evidence has changed"
 
 
 class Person:
     def __init__(self, world):
         self._world = world
         self._to_repeat = {}  # by effect: the item whose resolve will be delivered again
+        self._allowed = {}  # by purpose: the held call that they last let go
+        self._seen = set()
 
     def notice(self, id):
         """Often at once, so that the answer races with the run's parking."""
-        random = self._world.random
+        world, random = self._world, self._world.random
+        if _is_hold(item := world.audit.items[id]) and id not in self._seen:
+            self._seen.add(id)
+            world.count("hold", "asked", item.step)
+            world.reached("a held write")
         delay_s = random.uniform(0, random.choice((0.02, 0.1, 0.6)))
         self._world.scheduler.after(delay_s, lambda: self._look(id))
 
@@ -33,9 +43,13 @@ class Person:
             world.through(self._resolve, item, console=True)
         elif item.kind == "question":
             world.through(self._answer, item)
-        elif self._would_repeat(item) or world.faults.strikes("denial", id):
+        elif _is_hold(item) and self._is_in_doubt(item):
+            pass  # until that is settled
+        elif self._would_harm(item) or world.faults.strikes("denial", id):
             world.through(self._deny, item)
         else:
+            if _is_hold(item):
+                self._allowed[self._purpose_of(item)] = f"{item.run}/{item.step}"
             world.through(self._approve, item)
             if world.faults.strikes("double approval", id):
                 self._soon(self._approve, item)
@@ -46,16 +60,32 @@ class Person:
         world = self._world
         world.scheduler.after(world.random.uniform(0, 0.1), lambda: world.through(act, item))
 
-    def _would_repeat(self, item):
-        """Only a warning makes the person look. Looking always would hide a broken guard."""
-        if item.kind == "diverged":
-            return self._world.random.random() < 0.5 or self._is_written("v", run=item.run)
-        warned = any(warning in item.text for warning in _WARNINGS)
-        return warned and self._is_written(item.arguments["intent"], run=item.run)
+    def _purpose_of(self, it):
+        """That of an inbox item or an effect."""
+        return self._world.calls.get(f"{it.run}/{it.step}")
 
-    def _is_written(self, text, run):
+    def _is_in_doubt(self, item):
         return any(
-            effect.run == run and text in effect.action and effect.state not in UNWRITTEN
+            effect.state in IN_DOUBT and self._purpose_of(effect) == self._purpose_of(item)
+            for effect in self._world.audit.effects.values()
+        )
+
+    def _would_harm(self, item):
+        world, purpose = self._world, self._purpose_of(item)
+        if item.kind == "diverged":
+            return world.random.random() < 0.5 or self._may_come_again(item.run)
+        if "document" in item.arguments:
+            return _CHANGED in item.text
+        if not _is_hold(item):
+            return False
+        allowed = self._allowed.get(purpose)
+        is_on_its_way = allowed not in (None, f"{item.run}/{item.step}", *world.audit.ends)
+        return is_on_its_way or world.destination.standing[purpose] > 0
+
+    def _may_come_again(self, run):
+        """Whether the code may ask in other words, or at another place, for what it has written."""
+        return self._world.program.has_loops or any(
+            effect.run == run and effect.state not in UNWRITTEN and 'wording="v' in effect.action
             for effect in self._world.audit.effects.values()
         )
 
@@ -87,9 +117,15 @@ class Person:
         await runtime.resolve(item.id, False, by="person")
 
     def _acknowledged(self, decision, item):
-        self._world.count("person", f"{decision} {item.kind}", item.id)
+        self._world.count(
+            "person", f"{decision} {'hold' if _is_hold(item) else item.kind}", item.id
+        )
         self._world.invariants.decided(item, decision)
 
     async def cancel(self, runtime, run):
         with contextlib.suppress(hf.UsageError):  # it may not have been started yet
             await runtime.cancel(run, by="person")
+
+
+def _is_hold(item):
+    return item.kind == "approval" and any(warning in item.text for warning in _WARNINGS)

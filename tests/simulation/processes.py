@@ -10,6 +10,7 @@ from handoffs.ledger.sqlite import SqliteStore
 from handoffs.runtime import owners
 from handoffs.runtime.clock import Clock
 from handoffs.runtime.gates import lines
+from tests.simulation import threads
 from tests.simulation.faults import LEASE_S
 from tests.simulation.scheduler import Loop
 
@@ -126,7 +127,7 @@ class Process(Clock, owners.Processes):
         return owners.Process(self.machine, self.pid, 0.0)
 
     def has_left(self, process, effect):
-        return False
+        return self.world.destination.has_subprocess(process.pid, effect.id)
 
     def is_dead(self, process):
         return process.machine == self.machine and self.world.processes[process.pid].loop.dead
@@ -166,11 +167,11 @@ class Process(Clock, owners.Processes):
             self.spawn(self._shut_down())
         if strikes("crash", self, weight):
             self._die()
-            await asyncio.sleep(0)
+            await threads.sleep(0)
         elif strikes("pause", self, weight):
             self.loop.paused = True
             world.scheduler.after(world.random.uniform(0.5, 3) * LEASE_S, self._wake)
-            await asyncio.sleep(0)
+            await threads.sleep(0)
 
     def _jump_clock(self):
         offsets, random = self.world.clock_offsets, self.world.random

@@ -1,9 +1,13 @@
 """Virtual time. Each process has an event loop of its own, so that it can freeze or die alone."""
 
 import asyncio
+import contextlib
 import heapq
 import itertools
 from collections import deque
+from unittest.mock import patch
+
+from tests.simulation import threads
 
 _UNWIND_ROUNDS = 20
 
@@ -13,6 +17,7 @@ class Scheduler:
         self.now = 0.0
         self.stopped = False
         self.loops = []
+        self.running = None  # the loop whose turn it is
         self._timers = []
         self._order = itertools.count()
 
@@ -41,8 +46,10 @@ class Scheduler:
         """End every task after the verdict. Left to the collector, it would run in a later seed."""
         self.stopped = False
         for loop in self.loops:
-            loop.dead = loop.paused = False
+            loop.dead, loop.paused, loop.is_unwinding = False, False, True
             for _ in range(_UNWIND_ROUNDS):
+                while loop.threads:
+                    loop.threads.pop().unwind()
                 if not (tasks := asyncio.all_tasks(loop)):
                     break
                 for task in tasks:
@@ -55,16 +62,18 @@ class Loop(asyncio.AbstractEventLoop):
 
     dead = False
     paused = False
+    is_unwinding = False
     _task_factory = None
 
     def __init__(self, scheduler, on_error):
-        self.ready = deque()
+        self.ready, self.threads = deque(), []
         self._scheduler, self._on_error = scheduler, on_error
         scheduler.loops.append(self)
 
     def run_ready(self):
         ready, scheduler = self.ready, self._scheduler
         asyncio._set_running_loop(self)
+        scheduler.running = self
         try:
             while ready and not (self.dead or self.paused or scheduler.stopped):
                 handle = ready.popleft()
@@ -88,6 +97,9 @@ class Loop(asyncio.AbstractEventLoop):
     def call_at(self, when, callback, *args, context=None):
         self._scheduler.at(when, self, handle := asyncio.Handle(callback, args, self, context))
         return handle
+
+    def run_in_executor(self, executor, work, *arguments):
+        return asyncio.wrap_future(threads.submit(work, *arguments), loop=self)
 
     def create_future(self):
         return asyncio.Future(loop=self)
@@ -115,3 +127,26 @@ class Loop(asyncio.AbstractEventLoop):
 
     def is_closed(self):
         return False
+
+
+@contextlib.contextmanager
+def seeded_sets(random):
+    """asyncio starts and cancels some tasks in the order of a set. Here the seed decides that."""
+
+    class Set(dict):
+        add, remove = dict.setdefault, dict.pop
+
+        def __init__(self, items=()):
+            super().__init__(dict.fromkeys(items))
+
+        def discard(self, item):
+            self.pop(item, None)
+
+        def __iter__(self):
+            return iter(random.sample(list(self.keys()), len(self)))
+
+    with (
+        patch.object(asyncio.tasks, "set", Set, create=True),
+        patch.object(asyncio.taskgroups, "set", Set, create=True),
+    ):
+        yield

@@ -7,17 +7,18 @@ from random import Random
 from typing import NamedTuple
 
 from handoffs.runtime import owners
-from tests.simulation import flows
+from tests.simulation import flows, threads
 from tests.simulation.audit import Audit
 from tests.simulation.crowd import Crowd
 from tests.simulation.destination import Destination
+from tests.simulation.documents import Documents
 from tests.simulation.faults import Faults
 from tests.simulation.invariants import Invariants
 from tests.simulation.person import Person
 from tests.simulation.processes import MemoryStore, Process
 from tests.simulation.programs import Program
 from tests.simulation.provider import Provider
-from tests.simulation.scheduler import Scheduler
+from tests.simulation.scheduler import Scheduler, seeded_sets
 
 _MACHINES = ("here", "there")
 _LOOK_S = 0.1
@@ -30,13 +31,19 @@ class Result(NamedTuple):
     counts: Counter
     trace: list[str]
 
+    @property
+    def invariant(self):
+        return self.violation and self.violation.partition(":")[0]
+
 
 def simulate(seed, trace=False):
     # The collector would run a dead process's `finally` blocks, at no repeatable moment.
     gc.disable()
     logging.disable(logging.WARNING)
     try:
-        return World(seed, trace).run()
+        world = World(seed, trace)
+        with threads.scheduled(world.scheduler), seeded_sets(world.random):
+            return world.run()
     finally:
         logging.disable(logging.NOTSET)
         owners._gone.clear()
@@ -57,8 +64,10 @@ class World:
         self.destination, self.person = Destination(self), Person(self)
         self.audit, self.invariants = Audit(self), Invariants(self)
         self.crowd, self.provider = Crowd(self), Provider(self)
+        self.documents = Documents(self)
         self.processes = []
-        flows.set_limits(self.crowd.gate, self.program.budget)
+        self.calls = {}  # by step: what the code meant by each call of an effect
+        flows.set_limits(self.program, self.crowd.gate)
 
     def run(self):
         for _ in range(self.random.choice((1, 2, 2))):
@@ -72,6 +81,7 @@ class World:
             self.scheduler.run()
             for row in self.audit.rows.values():
                 self.count("run", row.status, row.id)
+            self.invariants.all_over()
         finally:
             self.is_over = True
             self.scheduler.unwind()
@@ -99,7 +109,7 @@ class World:
     def _look(self):
         left = list(self.invariants.unfinished())
         # A process that wakes, or a request that lands, can still do harm after the runs' ends.
-        busy = self.destination.in_flight or any(
+        busy = self.destination.is_busy or any(
             each.host.drivers or each.host.sending for each in self._alive()
         )
         if not left and not busy:
@@ -134,7 +144,7 @@ class World:
             process.spawn(act(process.runtime, *arguments))
 
     def may_still_land(self, effect_id):
-        return any(each.effect_id == effect_id for each in self.destination.in_flight) or any(
+        return self.destination.may_get(effect_id) or any(
             effect_id in each.host.sending for each in self._alive()
         )
 
@@ -148,6 +158,11 @@ class World:
         if not self.is_over:
             self._counts[group, name] += 1
             self.note(f"[{group}: {name}]", *details)
+
+    def reached(self, construct):
+        """It counts once in a seed."""
+        if not self.is_over:
+            self._counts["seeds with", construct] = 1
 
     def violated(self, invariant, detail):
         if not self._violation and not self.is_over:
