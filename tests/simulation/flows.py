@@ -180,7 +180,7 @@ async def _write(node, caller):
 
 async def _update(node, caller):
     world = caller.world
-    content = await _call(caller, tools.LOAD[node.kind.blocking], node.document)
+    content = await _call(caller, tools.LOAD[node.blocking], node.document)
     await threads.sleep(node.seconds)
     entries = list(dict.fromkeys([*entries_in(content), node.entry]))
     store, content = tools.EFFECTS[node.kind].store, SHAPES[world.program.shape](entries)

@@ -50,6 +50,7 @@ class Update:
     """Read a document, wait for `seconds`, and write it back with one more entry."""
 
     kind: Kind
+    blocking: bool  # its source is a `def`
     document: str
     entry: str
     seconds: float

@@ -65,9 +65,12 @@ class Person:
         return self._world.calls.get(f"{it.run}/{it.step}")
 
     def _is_in_doubt(self, item):
+        """Whether an earlier write for the same purpose, or to the same document, is."""
+        document = item.arguments.get("document")
         return any(
-            effect.state in IN_DOUBT and self._purpose_of(effect) == self._purpose_of(item)
-            for effect in self._world.audit.effects.values()
+            self._purpose_of(it) == self._purpose_of(item) or (document and document in it.action)
+            for it in self._world.audit.effects.values()
+            if it.state in IN_DOUBT
         )
 
     def _would_harm(self, item):

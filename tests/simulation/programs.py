@@ -9,6 +9,7 @@ from tests.simulation import nodes
 from tests.simulation.documents import SHAPES
 from tests.simulation.nodes import Handoff, Job, Sequence, Together
 
+_TARGETS = ("worker", "worker", "flow", "def", "model")
 _AWAITS_ALL = ("gather", "gather(return_exceptions=True)", "TaskGroup", "as_completed")
 _RACES = tuple(f"wait(FIRST_COMPLETED), {what} the rest" for what in ("leaving", "canceling"))
 _SIDE_BY_SIDE = ("gather", *_AWAITS_ALL, "wait(FIRST_COMPLETED) in a loop")
@@ -92,10 +93,10 @@ class Program:
             job.stubborn = to in ("worker", "def") and self._chance(0.3)
         return job
 
-    def _handoff(self, place, is_single=False, body=None):
+    def _handoff(self, place, body=None, targets=_TARGETS):
         random = self._random
-        to = random.choice(("worker", "worker", "flow", "def", *(() if body else ("model",))))
-        count = 2 if not is_single and self._leaves_left > 1 and self._chance(0.25) else 1
+        to = random.choice(targets)
+        count = 2 if not body and self._leaves_left > 1 and self._chance(0.25) else 1
         retries, again = int(self._chance(0.4)), ""
         if count == 1 and self._chance(0.4):
             again = f"{to} fallback" if to != "model" and self._chance(0.5) else to
@@ -160,7 +161,7 @@ class Program:
         items = "012"[: random.randint(2, 3)]
         self.has_loops = True
         if place.depth < 2 and not place.blocking and self._chance(0.6):
-            handoff = self._handoff(place, is_single=True, body=self._write)
+            handoff = self._handoff(place, self._write, _TARGETS[:-1])
             parts = [dataclasses.replace(handoff, item=item) for item in items]
         elif place.is_repeated or self._chance(0.5):
             # One caller's identical calls are all alike, so only their number has a meaning.
@@ -176,14 +177,16 @@ class Program:
         """Workers or tasks that each add an entry to one document."""
         random, document = self._random, self._name("document")
         self._leaves_left -= 1
+        blocking = place.blocking or self._chance(0.3)
+        targets = ("worker", "worker", "flow", *["def"] * 3 * blocking)
 
         def update(place):
-            kind = self._kind_at(place)
-            return nodes.Update(kind, document, self._name("entry"), random.uniform(0, 0.05))
+            kind, entry = self._kind_at(place), self._name("entry")
+            return nodes.Update(kind, blocking, document, entry, random.uniform(0, 0.05))
 
         def part():
             if place.depth < 2 and not place.blocking and self._chance(0.7):
-                return self._handoff(place, is_single=True, body=update)
+                return self._handoff(place, update, targets)
             return update(place)
 
         return self._together(place, [part() for _ in range(random.randint(2, 3))])

@@ -37,6 +37,8 @@ class Turns:
         self.ended = concurrent.futures.Future()
         loop.threads.append(self)
         loop.call_soon(self._hand_over, 0, context=contextvars.Context())
+        if thread.daemon:  # that of a `def` function, which counts as entered once it has one
+            loop.ready.rotate()
 
     def run(self, work):
         _local.turns = self

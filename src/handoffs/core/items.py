@@ -84,3 +84,19 @@ def _without(plain: Any, theirs: Set[str], ours: Set[str]) -> Any:
         return plain
     rows = ((row, _values_in(row)) for row in plain)
     return [row for row, values in rows if values & ours or not values & theirs]
+
+
+def carries(arguments: Mapping[str, Any], reading: Any) -> bool:
+    """Whether a write's arguments hold a whole reading, as it is or with some of it changed."""
+    return any(_is_version_of(each, reading) for each in arguments.values())
+
+
+def _is_version_of(given: Any, reading: Any) -> bool:
+    if type(given) is not type(reading):
+        return False
+    if isinstance(reading, dict):
+        return bool(given.keys() >= reading.keys())
+    if isinstance(reading, list):
+        rows = set(map(canonical, given)) if len(given) >= len(reading) else None
+        return rows is not None and (not reading or not rows.isdisjoint(map(canonical, reading)))
+    return isinstance(reading, str) and "" != reading != given and reading in given

@@ -40,6 +40,7 @@ class Branch:
     tick = 0
     may_outlive = False  # it is a thread, which belongs to no run once its step has ended
     progress = 0  # the calls and tasks that it has made
+    side_tasks: tuple[SideTask, ...] = ()  # of its step, in which it runs; innermost first
 
     def __init__(self, step: Step, path: str = "", aside: bool = False) -> None:
         self.step, self.path, self.aside = step, path, aside
@@ -84,6 +85,7 @@ class Branch:
             self.step.new_forks.append((stem, place, digest))
         branch = Branch(self.step, f"{stem}#{place}/", self.aside)
         branch.forked_from, branch.tick = self, run.next_tick()
+        branch.side_tasks = self.side_tasks
         return branch
 
     def _free_place(self, name: str) -> int:

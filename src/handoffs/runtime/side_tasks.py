@@ -1,14 +1,20 @@
-"""Noticing that the result of a task was never taken, so that its writes count as unused.
+"""Noticing that the result of a task or a thread was dropped, so that its writes count as unused.
 
-That happens when `asyncio.wait` or `shield` gives up on the task, and when `gather` or a
-`TaskGroup` raises because of another task. asyncio reports neither, so they are read from the
-calls that its waiters make on the task.
+That happens when a wait for it times out or is canceled, and when `gather` or a `TaskGroup` raises
+because of another task. Python reports neither, so they are read from the calls that its waiters
+make on it.
 """
 
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
+import contextlib
 import functools
+import threading
+import weakref
+from collections import defaultdict
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -19,75 +25,233 @@ _WATCH = "handoffs_side_task"
 _HOOKED = ("add_done_callback", "remove_done_callback", "result")
 
 
+class Dropped:
+    """Tasks that one branch dropped at one time. They may still be at work."""
+
+    def __init__(self, creator: Branch) -> None:
+        self.creator, self.tick = creator, creator.step.run.next_tick()
+        self.progress, self.size = creator.progress, 0
+        # By the effect's name: the children that wrote in these tasks, and those begun instead.
+        self.writers: defaultdict[str, dict[Step, None]] = defaultdict(dict)
+        self.later: defaultdict[str, dict[Step, None]] = defaultdict(dict)
+
+    def has(self, child: Step) -> bool:
+        return any(task.dropped is self for task in child.side_tasks)
+
+    def precedes(self, child: Step) -> bool:
+        return self.tick < parted(child, self.creator.path)
+
+
+def parted(child: Step, path: str) -> int:
+    """The last tick at which a call was still in one line of execution with the branch `path`."""
+    since, branch = child.since, child.caller
+    if child.side_tasks and child.side_tasks[0].creator is branch:  # the call is a task itself
+        since = child.side_tasks[0].created
+    while branch and branch.forked_from and not path.startswith(branch.path):
+        since, branch = branch.tick, branch.forked_from
+    return since
+
+
+def note_writer(child: Step, name: str) -> None:
+    """A child of a step that has side tasks stands for an effect of this name."""
+    assert child.parent
+    for task in child.side_tasks:
+        task.writers[child, name] = None
+        if task.dropped:
+            task.dropped.writers[name][child] = None
+    for dropped in child.parent.tally.dropped:
+        if dropped.precedes(child):
+            dropped.later[name][child] = None
+
+
+def side_tasks_of(branch: Branch) -> tuple[SideTask, ...]:
+    """Those in which the calling code runs, innermost first."""
+    task: SideTask | None = getattr(asyncio.current_task(), _WATCH, None)
+    return task.lineage if task and task.creator is branch else branch.side_tasks
+
+
 class SideTask:
-    """A task that a step's own code has created."""
+    """A task or a thread that a step's own code has started, with its `branch` if it has one."""
 
-    untaken_since = 0  # the tick from which its result counts as untaken
-    is_given_up = False  # while it was still at work
-    effects_before = 0  # how many effects the run had then
+    dropped: Dropped | None = None
     _ended = 0
+    _waiter = ""
 
-    def __init__(self, task: asyncio.Task[Any], creator: Branch) -> None:
+    def __init__(self, creator: Branch, branch: Branch | None) -> None:
         self.creator, self._run = creator, creator.step.run
-        self.children: list[Step] = []  # those that it began and that have written
-        self._created = self._run.next_tick()
-        self.lineage: tuple[SideTask, ...] = (self, *side_tasks_of(creator.step))
+        self.created = self._run.next_tick()
+        self.writers: dict[tuple[Step, str], None] = {}  # its children, with their effects' names
+        self._outer = creator.side_tasks
+        creator.step.has_side_tasks = True
+        if branch:
+            branch.side_tasks = self.lineage
+
+    @property
+    def lineage(self) -> tuple[SideTask, ...]:
+        return (self, *self._outer)
+
+    def _await(self) -> None:
+        self._take()
+        self.creator.awaited[self] = None
+
+    def _take(self) -> None:
+        self.creator.awaited.pop(self, None)
+        if dropped := self.dropped:
+            self.dropped = None
+            dropped.size -= 1
+            if not dropped.size:
+                del self.creator.step.tally.dropped[dropped]
+            if dropped.later and self._run.history.items:  # a hold may have become needless
+                self._run.inbox.interrupt()
+
+    def _drop(self) -> None:
+        creator = self.creator
+        creator.awaited.pop(self, None)
+        if self.dropped or (self._ended and not self.writers):
+            return
+        everyone = creator.step.tally.dropped
+        dropped = next(reversed(everyone), None)
+        if not (dropped and (dropped.creator, dropped.progress) == (creator, creator.progress)):
+            everyone[dropped := Dropped(creator)] = None
+        self.dropped = dropped
+        dropped.size += 1
+        for child, name in self.writers:
+            dropped.writers[name][child] = None
+
+    def _end(self, has_failed: bool) -> None:
+        self._ended = self._run.next_tick()
+        if has_failed and self in self.creator.awaited:
+            _drop_awaited(self.creator, self.created)
+        if not self.writers and self._waiter != "as_completed":
+            self._take()
+
+
+def _drop_awaited(creator: Branch, since: int) -> None:
+    """Those that ended before `since` were of an earlier wait, which never asked for results."""
+    awaited, creator.awaited = creator.awaited, {}
+    for task in awaited:
+        if not 0 < task._ended < since:
+            task._drop()
+
+
+class WatchedTask(SideTask):
+    _group: Any = None
+
+    def __init__(self, creator: Branch, branch: Branch | None, task: asyncio.Task[Any]) -> None:
+        super().__init__(creator, branch)
         task.add_done_callback(self._on_done)
         setattr(task, _WATCH, self)
         hooks: list[Any] = [self._on_wait, self._on_wait_over, self._on_result]
         for name, hook in zip(_HOOKED, hooks, strict=True):
             setattr(task, name, functools.partial(hook, task))
 
-    def _on_wait(self, task: asyncio.Task[Any], *args: Any, **kwargs: Any) -> None:
+    def _on_wait(self, task: asyncio.Task[Any], callback: Any, **options: Any) -> None:
         if not task.done():
-            self._taken()
-            self.creator.awaited[self] = None
-        type(task).add_done_callback(task, *args, **kwargs)
+            self._await()
+            self._waiter = str(getattr(callback, "__qualname__", "")).partition(".")[0]
+            self._group = callback.__self__ if self._waiter == "TaskGroup" else None
+            waiting = asyncio.current_task()
+            if waiting and "cancel" not in vars(waiting):
+                _watch_for_cancel(waiting, self.creator)
+        type(task).add_done_callback(task, callback, **options)
 
     def _on_wait_over(self, task: asyncio.Task[Any], callback: Any) -> int:
-        if not task.done():
-            self._untaken()
-            self.is_given_up, self.effects_before = True, len(self._run.history.effects)
+        if task.done():
+            self.creator.awaited.pop(self, None)
+        else:
+            self._drop()
         return type(task).remove_done_callback(task, callback)
 
     def _on_result(self, task: asyncio.Task[Any]) -> Any:
         result = type(task).result(task)
-        self._taken()
+        if self._waiter == "as_completed" and self in self.creator.awaited:
+            _drop_awaited(self.creator, self.created)  # the loop may never come back for the rest
+        self._take()
         return result
 
     def _on_done(self, task: asyncio.Task[Any]) -> None:
-        self._ended = self._run.next_tick()
         # Not `exception()`, after which asyncio would no longer log one that nobody looked at.
         has_failed = task.cancelled() or getattr(task, "_exception", None) is not None
-        if has_failed and self in (awaited := self.creator.awaited):
-            self.creator.awaited = {}
-            for other in awaited:
-                if not 0 < other._ended < self._created:
-                    other._untaken()
-        if not self.children:
-            self._taken()
-        if not self.children or has_failed:
-            self._release(task)
+        self._end(has_failed)
+        if self._group and not has_failed and len(getattr(self._group, "_tasks", ())) == 1:
+            self._leave_group()
+        self._group = None if has_failed or not self.writers else self._group
+        if has_failed or not (self.writers or self._waiter == "as_completed"):
+            for name in _HOOKED:  # they refer to the task, which would wait for the collector
+                delattr(task, name)
 
-    @staticmethod
-    def _release(task: asyncio.Task[Any]) -> None:
-        """They refer to the task, which would otherwise wait for the garbage collector."""
-        for name in _HOOKED:
-            delattr(task, name)
-
-    def _untaken(self) -> None:
-        if not self.untaken_since:
-            self.untaken_since = self._run.next_tick()
-            self.creator.step.tally.untaken[self] = None
-
-    def _taken(self) -> None:
-        self.creator.awaited.pop(self, None)
-        if self.untaken_since:
-            self.untaken_since, self.is_given_up = 0, False
-            del self.creator.step.tally.untaken[self]
+    def _leave_group(self) -> None:
+        """All of its `TaskGroup` have succeeded, which is all that a group tells its caller."""
+        awaited, group = self.creator.awaited, self._group
+        for task in [each for each in awaited if getattr(each, "_group", None) is group]:
+            del awaited[task]
 
 
-def side_tasks_of(step: Step) -> tuple[SideTask, ...]:
-    """The side tasks of this step in which the calling code runs, innermost first."""
-    task: SideTask | None = getattr(asyncio.current_task(), _WATCH, None)
-    return task.lineage if task and task.creator.step is step else ()
+def _watch_for_cancel(task: asyncio.Task[Any], branch: Branch) -> None:
+    """That is how a time-out ends a wait, even one whose results have just come."""
+    get_task, get_branch = weakref.ref(task), weakref.ref(branch)
+
+    def cancel(*args: Any, **kwargs: Any) -> bool:
+        task, branch = get_task(), get_branch()
+        assert task
+        if branch and branch.awaited and not task.done():
+            _drop_awaited(branch, next(reversed(branch.awaited)).created)
+        return type(task).cancel(task, *args, **kwargs)
+
+    vars(task)["cancel"] = cancel
+
+
+class WatchedThread(SideTask):
+    """Its waiters may be in any thread, so the event loop is told what they do."""
+
+    def _tell(self, change: Callable[..., None], *arguments: Any) -> None:
+        if asyncio._get_running_loop() is self._run.loop:
+            change(*arguments)
+        elif not self.creator.step.closed:
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                self._run.loop.call_soon_threadsafe(change, *arguments)
+
+    def watch_thread(self, thread: threading.Thread) -> None:
+        def join(timeout: float | None = None) -> None:
+            type(thread).join(thread, timeout)
+            self._tell(self._drop if thread.is_alive() else self._take)
+
+        vars(thread)["join"] = join
+
+    def watch_future(self, future: concurrent.futures.Future[Any]) -> None:
+        def give_up() -> None:
+            _drop_awaited(self.creator, self.created)
+            self._drop()
+
+        def result(timeout: float | None = None) -> Any:
+            try:
+                value = type(future).result(future, timeout)
+            except BaseException:
+                self._tell(give_up)
+                raise
+            self._tell(self._take)
+            return value
+
+        def cancel() -> bool:
+            self._tell(self._drop)
+            return type(future).cancel(future)
+
+        def on_done(_: object) -> None:
+            self._tell(self._end, future.cancelled() or future.exception() is not None)
+
+        self._tell(self._await)
+        waiters = _Waiters(lambda: None if future.done() else self._tell(self._drop))
+        vars(future).update(result=result, cancel=cancel, _waiters=waiters)
+        future.add_done_callback(on_done)
+
+
+class _Waiters(list[Any]):
+    """`concurrent.futures.wait` and `as_completed` leave a future's list when they stop waiting."""
+
+    def __init__(self, on_leaving: Callable[[], None]) -> None:
+        super().__init__()
+        self._on_leaving = on_leaving
+
+    def remove(self, waiter: Any) -> None:
+        super().remove(waiter)
+        self._on_leaving()

@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from handoffs.runtime.branches import BRANCH, Branch
+from handoffs.runtime.side_tasks import WatchedThread
 
 _UNKNOWN = "unknown"  # in a mark: the process was started in a way that does not say by whom
 _START_TOLERANCE_S = 1.0
@@ -93,13 +94,18 @@ def _watch_loaded_pools() -> None:
 _watch_once = functools.cache(_wrap)
 
 
-def _carrying(work: Callable[..., Any], arguments: Any, may_outlive: bool) -> Callable[..., Any]:
+def _fork(work: Callable[..., Any], arguments: Any) -> tuple[Branch | None, WatchedThread | None]:
+    creator = calling_branch()
+    if creator is None or creator.step.closed:
+        return creator, None
+    branch = creator.fork_thread(f"thread {getattr(work, '__qualname__', '')}", arguments)
+    return branch, WatchedThread(creator, branch) if creator.step.runs_users_code else None
+
+
+def _carrying(work: Callable[..., Any], branch: Branch | None) -> Callable[..., Any]:
     values: list[tuple[Any, Any]] = [
         (each, value) for each in (STARTED, *CARRIED) if (value := each.get(None))
     ]
-    if (branch := calling_branch()) and not branch.step.closed:
-        branch = branch.fork_thread(f"thread {getattr(work, '__qualname__', '')}", arguments)
-        branch.may_outlive = may_outlive
     values.append((BRANCH, branch))
 
     def run(*args: Any, **kwargs: Any) -> Any:
@@ -115,7 +121,12 @@ def _carrying(work: Callable[..., Any], arguments: Any, may_outlive: bool) -> Ca
 
 def _start_thread(start: Callable[..., None], thread: threading.Thread) -> None:
     if not _IS_IN_POOL.get():  # a pool's thread goes on to serve others
-        vars(thread)["run"] = _carrying(thread.run, getattr(thread, "_args", ()), may_outlive=True)
+        branch, watched = _fork(thread.run, getattr(thread, "_args", ()))
+        if branch and not branch.step.closed:
+            branch.may_outlive = True
+        if watched:
+            watched.watch_thread(thread)
+        vars(thread)["run"] = _carrying(thread.run, branch)
         if started := STARTED.get():
             started.threads.append(thread)
     start(thread)
@@ -124,8 +135,11 @@ def _start_thread(start: Callable[..., None], thread: threading.Thread) -> None:
 def _submit_to_threads(
     submit: Callable[..., Any], pool: Any, work: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
-    carried = _carrying(work, [*args, *kwargs.values()], may_outlive=False)
-    return _submit(submit, pool, carried, *args, **kwargs)
+    branch, watched = _fork(work, [*args, *kwargs.values()])
+    future = _submit(submit, pool, _carrying(work, branch), *args, **kwargs)
+    if watched:
+        watched.watch_future(future)
+    return future
 
 
 def _submit(submit: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -30,7 +30,7 @@ from handoffs.runtime.endings import ending_of, start_of
 from handoffs.runtime.reentry import REENTRY
 from handoffs.runtime.replay import ReplayOrder
 from handoffs.runtime.results import Verdict
-from handoffs.runtime.side_tasks import SideTask, side_tasks_of
+from handoffs.runtime.side_tasks import SideTask, WatchedTask, note_writer, side_tasks_of
 from handoffs.runtime.tally import WORK, Tally
 from handoffs.runtime.targets import Call, Target
 from handoffs.runtime.waiting import Waiting
@@ -147,8 +147,8 @@ class Step(Waiting):
     def stand_for(self, effect_id: str) -> None:
         for step in self.lineage():
             if step.parent:  # the root has no sibling that could repeat it
-                for task in () if step.writers else step.side_tasks:
-                    task.children.append(step)
+                if step.parent.has_side_tasks:
+                    note_writer(step, self.run.history.effects[effect_id].name)
                 if self.target.kind == "effect" or effect_id not in step.writers:
                     step.writers[effect_id] = self
 
@@ -185,14 +185,17 @@ class Step(Waiting):
         """Calls of `def` tools that its async code has made and not yet awaited."""
         return []
 
-    def adopt(self, task: asyncio.Task[Any], creator: Branch, has_own_branch: bool) -> None:
-        if has_own_branch:
+    def adopt(self, task: asyncio.Task[Any], creator: Branch, branch: Branch | None) -> None:
+        if branch:
             self.tasks.add(task)
             task.add_done_callback(self.tasks.discard)
-        # A model's tasks are its framework's, or our own.
-        if self.target.kind in ("flow", "worker") and not self.target.is_model:
-            self.has_side_tasks = True
-            SideTask(task, creator)
+        if self.runs_users_code:
+            WatchedTask(creator, branch, task)
+
+    @property
+    def runs_users_code(self) -> bool:
+        """A model's tasks and threads are its framework's, or our own."""
+        return self.target.kind in ("flow", "worker") and not self.target.is_model
 
     def lineage(self) -> Iterator[Step]:
         step: Step | None = self
@@ -225,7 +228,7 @@ class Step(Waiting):
         id = _id_at(caller, target, call, caller.place_of(call.digest))
         step = Step(run, caller, id, target, call, tick or run.next_tick())
         if caller.step.has_side_tasks:
-            step.side_tasks = side_tasks_of(caller.step)
+            step.side_tasks = side_tasks_of(caller)
         if reentry:
             reentry.add(step)
         return step.begin()
@@ -332,6 +335,11 @@ class Step(Waiting):
             if parent.unreached_writes.pop(self.id, None) and not parent.unreached_writes:
                 self.run.inbox.release_deferred()
             parent.unreached.pop(self.id, None)
+            if self.log and (self.side_tasks or parent.tally.dropped):
+                # Another branch may write before the replay gets to the writes in this one.
+                for each in self.log.walk():
+                    if each.effect:
+                        self.stand_for(each.effect.id)
 
     def announce(self) -> None:
         """Make sure that the ledger knows of this step."""
@@ -353,6 +361,9 @@ class Step(Waiting):
         """Its caller has stopped waiting for it."""
         message = f"{self.target.name} was canceled by its caller. Hand it off again if needed."
         self.close([cause("canceled", "canceled", message)], abandoned=True)
+        outcome = self.outcome
+        if outcome is not None and outcome.status == "completed" and self.caller:
+            repeats.note_outcome(self, outcome, is_seen=False)  # it was on its way to the disk
 
     def close(
         self, causes: Sequence[Cause], verdict: Verdict | None = None, abandoned: bool = False

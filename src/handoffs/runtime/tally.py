@@ -15,7 +15,7 @@ from handoffs.runtime.targets import Call, Target
 
 if TYPE_CHECKING:
     from handoffs.runtime.effects.repeats import FirstTry, Unused
-    from handoffs.runtime.side_tasks import SideTask
+    from handoffs.runtime.side_tasks import Dropped
     from handoffs.runtime.steps import Step
 
 WORK = ("flow", "worker", "source", "effect")
@@ -43,7 +43,10 @@ class Tally:
         self.outstanding: dict[str, Lack] = {}
         self.effects: dict[str, Effect] = {}
         self.unused: dict[str, dict[str, Unused]] = {}  # by the effect's name, then by its id
-        self.untaken: dict[SideTask, None] = {}  # in the order in which they became so
+        self.dropped: dict[Dropped, None] = {}
+        self.waived: dict[str, int] = {}  # by unused effect: how alike a write may be, and still go
+        self.listed: dict[str, set[int]] = {}  # by id or time: the inputs and readings that have it
+        self.listed_up_to = -1  # how much of `gathered` is in that
         self.unfinished: dict[str, FirstTry] = {}  # by the call's digest
         self.writes: list[Step] = []  # a model's calls of effects, in order
         # For each write: how much evidence it had gathered by then, and the call's arguments.

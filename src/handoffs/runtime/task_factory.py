@@ -37,8 +37,8 @@ class _TaskFactory:
             if started := spawning.STARTED.get():
                 started.futures.append(task)
             return task
-        has_own_branch = not is_single_call(coro)
-        if has_own_branch:
+        branch = None
+        if not is_single_call(coro):
             branch = creator.fork(getattr(coro, "__qualname__", ""), arguments_of(coro))
             context = contextvars.copy_context() if given is None else given.copy()
             context.run(BRANCH.set, branch)
@@ -48,7 +48,7 @@ class _TaskFactory:
                 task = self._create(coro, options | {"context": context})
         else:
             task = self._create(coro, options)
-        creator.step.adopt(task, creator, has_own_branch)
+        creator.step.adopt(task, creator, branch)
         return task
 
     def _create(self, coro: Any, options: dict[str, Any]) -> Any:

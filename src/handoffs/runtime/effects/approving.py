@@ -41,7 +41,7 @@ class Approving:
         if refusal := step.run.history.denials.get(step.id):
             raise _denied(refusal, effect.action)
         self._asked = self._proposed()
-        held = repeats.holds(step, self._asked)
+        held = self._holds()
         self.given, self.waived = [], tuple(held)
         if not held and not await target.needs_approval(step.call):
             step.withdraw_items()
@@ -58,6 +58,17 @@ class Approving:
                     step.run.inbox.withdraw(item.id)
         step.scope_shown = self._asked
         return await self._ask(delivery, text, self._tag, interruptible=bool(held))
+
+    def _holds(self) -> dict[str, str]:
+        held, now = repeats.holds(self._step, self._asked), self._step.run.effects.now
+        for id in self._recheck.contention.in_doubt():
+            doubt = f"{now[id].action} may or may not have happened"
+            held.setdefault(id, f"{doubt}, and one of the two could undo the other.")
+        return held
+
+    def has_new_holds(self) -> bool:
+        """Another branch may have written since `first`."""
+        return not self._holds().keys() <= set(self.waived)
 
     @property
     def has_seen_changes(self) -> bool:

@@ -3,6 +3,7 @@
 Two writes contend when each follows a reading of its own, of the same source with the same scope
 and result. They go one at a time, and the later one reads again first. If that shows that the
 effect leaves the reading alone, such writes go side by side, and each reads again afterwards.
+A write that replaces what it read never does so, and it also waits for a rival that is in doubt.
 """
 
 from __future__ import annotations
@@ -12,13 +13,14 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import sys
 from collections import defaultdict
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from handoffs.core.effects import UNWRITTEN
 from handoffs.core.facts import Fact
-from handoffs.core.items import Identifiers, Written
+from handoffs.core.items import Identifiers, Written, carries
 from handoffs.core.payloads import canonical, digest
 
 if TYPE_CHECKING:
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
 
 READS_KEPT = 16  # a branch's latest
 _ANY_EFFECT = ""
+_NOT_YET = sys.maxsize
+_POLL_S = 0.05
 
 
 @dataclasses.dataclass(eq=False)
@@ -38,8 +42,7 @@ class Read:
     source: Target[Any]
     call: Call
     fact: Fact
-    tick: int  # when it began
-    is_replayed: bool
+    tick: int  # when it began, or when it was last known to hold
 
     @functools.cached_property
     def key(self) -> tuple[str, str]:
@@ -56,14 +59,23 @@ class _Contest:
 
     at_work: dict[asyncio.Event, Read] = dataclasses.field(default_factory=dict)
     ended: dict[Read, int] = dataclasses.field(default_factory=dict)  # the last two, by tick
+    in_doubt: dict[str, Read] = dataclasses.field(default_factory=dict)  # by the effect's id
     leaves_it_alone: bool = False
 
     def has_ended_since(self, read: Read) -> bool:
         return any(other is not read and tick > read.tick for other, tick in self.ended.items())
 
     def note_end(self, read: Read, tick: int) -> None:
-        self.ended.pop(read, None)
-        self.ended = dict([*self.ended.items(), (read, tick)][-2:])
+        self.ended[read] = max(tick, self.ended.get(read, 0))
+        self.ended = dict(sorted(self.ended.items(), key=lambda each: each[1])[-2:])
+
+
+class _Recorded(NamedTuple):
+    """A write of an earlier execution, whose step may not be replayed in detail."""
+
+    ended: int
+    effect: str
+    caller: str  # the step that had the reading
 
 
 class RunContests:
@@ -71,15 +83,41 @@ class RunContests:
         self._history = history
         self.by_reading: defaultdict[tuple[str, str, str], _Contest] = defaultdict(_Contest)
         self.written: defaultdict[str, Written] = defaultdict(Written)  # by the read's digest
+        self.senders: dict[str, Step] = {}  # of the writes that were left in doubt
+        self._recorded: dict[tuple[str, str], list[_Recorded]] = {}
 
     @functools.cached_property
-    def recorded(self) -> dict[tuple[str, bytes], list[StepLog]]:
-        """By subject: the readings of earlier executions whose callers wrote something."""
+    def settling(self) -> asyncio.Lock:
+        return asyncio.Lock()
+
+    @functools.cached_property
+    def _readings(self) -> dict[tuple[str, bytes], list[StepLog]]:
         found = defaultdict(list)
         for log in self._history.steps.values():
-            if log.fact and not log.start.aside and self._history.steps[log.start.parent].effects:
+            if log.fact and not log.start.aside:
                 found[log.fact.subject].append(log)
         return found
+
+    def recorded(self, read: Read) -> list[_Recorded]:
+        """The writes of earlier executions that followed an equal reading, last first."""
+        if read.key not in self._recorded:
+            since: dict[str, int] = {}
+            for log in self._readings.get(read.fact.subject, ()):
+                if log.fact and log.fact.value == read.fact.value:
+                    since.setdefault(log.start.parent, log.start.tick)
+            writes = (
+                _Recorded(self.end_of(log), log.effect.id, caller)
+                for caller, tick in since.items()
+                for log in self._history.steps[caller].walk()
+                if log.effect and log.start.tick > tick
+            )
+            self._recorded[read.key] = sorted(writes, reverse=True)
+        return self._recorded[read.key]
+
+    def end_of(self, log: StepLog) -> int:
+        """The tick by which a recorded write had landed, or `_NOT_YET` if its step never knew."""
+        is_known = log.end and not any(each.lowers for each in log.effects)
+        return log.end.tick if log.end and is_known else _NOT_YET
 
 
 def note_reads(child: Step) -> None:
@@ -90,8 +128,8 @@ def note_reads(child: Step) -> None:
         reads |= child.branch.reads
     elif child.outcome.evidence and not (fact := child.outcome.evidence[0]).final:
         reads.pop(child.call.digest, None)
-        is_replayed = bool(child.log and child.log.end)
-        reads[child.call.digest] = Read(child.target, child.call, fact, child.tick, is_replayed)
+        tick = child.log.start.tick if child.log and child.log.end else child.tick
+        reads[child.call.digest] = Read(child.target, child.call, fact, tick)
     for old in list(itertools.islice(reads, max(len(reads) - READS_KEPT, 0))):
         del reads[old]
 
@@ -126,12 +164,22 @@ class Contention:
                 self._contests.append((read, contests.by_reading[(*read.key, effect)]))
 
     def _is_about(self, read: Read) -> bool:
-        value = read.fact.value
-        if isinstance(value, dict) and value:  # as when it writes the whole record back
-            given = self._step.call.plain.values()
-            if any(isinstance(each, dict) and each.keys() >= value.keys() for each in given):
-                return True
-        return self._write.is_about(read.scope)
+        is_whole = bool(read.fact.value) and carries(self._step.call.plain, read.fact.value)
+        return is_whole or self._write.is_about(read.scope)
+
+    def _replaces(self, read: Read) -> bool:
+        """Whether it writes back what it read, or gives that item a value of the same type."""
+        value, given = read.fact.value, self._step.call.plain
+        others = (it for it in given.values() if it not in read.fact.scope.values())
+        return carries(given, value) or (
+            self._write.is_about(read.scope) and any(type(it) is type(value) for it in others)
+        )
+
+    def _may_replace(self, read: Read) -> bool:
+        """A number may be a count that it raises, or only a setting that it obeys."""
+        values = read.fact.value, *self._step.call.plain.values()
+        is_number = [type(each) in (int, float) for each in values]
+        return self._replaces(read) or (is_number[0] and any(is_number[1:]))
 
     def keep_only(self, facts: list[Fact]) -> None:
         """These are all that the write rests on."""
@@ -141,16 +189,43 @@ class Contention:
     @property
     def has_rivals(self) -> bool:
         return any(
-            self._is_overtaken(read, contest) or _rival_at_work(read, contest)
+            self._is_overtaken(read, contest) or _rival_at_work(read, contest) or contest.in_doubt
             for read, contest in self._contests
         )
+
+    def in_doubt(self) -> list[str]:
+        """The rivals that may yet land, and so undo this write or be undone by it."""
+        step, found = self._step, []
+        for read, contest in self._contests:
+            now = step.run.effects.now
+            for id in [id for id in contest.in_doubt if not now[id].lowers]:
+                settled = contest.in_doubt.pop(id)
+                if now[id].state not in UNWRITTEN:
+                    contest.note_end(settled, step.run.next_tick())
+            rivals = [id for id, other in contest.in_doubt.items() if other is not read]
+            unsettled = itertools.takewhile(lambda it: it.ended == _NOT_YET, self._recorded(read))
+            rivals += [each.effect for each in unsettled if now[each.effect].lowers]
+            if rivals and self._may_replace(read):
+                found += rivals
+        return sorted(set(found) - {step.effect and step.effect.id})
+
+    async def settle_rivals(self) -> None:
+        """Learn what can be learned of those without a person."""
+        run = self._step.run
+        effects = run.effects
+        for id in self.in_doubt():
+            async with effects.contests.settling:
+                while effects.now[id].lowers and not _has_ended(effects.contests.senders.get(id)):
+                    await run.clock.sleep(_POLL_S)
+                if effects.now[id].lowers and id not in effects.handed_over:
+                    await effects.settling(id).settle()
 
     @contextlib.asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
         while rival := next(filter(None, map(self._to_wait_for, self._contests)), None):
             await rival.wait()
         ended = asyncio.Event()
-        self._side_by_side = [each for each in self._contests if each[1].leaves_it_alone]
+        self._side_by_side = list(filter(self._goes_side_by_side, self._contests))
         for read, contest in self._contests:
             contest.at_work[ended] = read
         try:
@@ -158,20 +233,28 @@ class Contention:
         finally:
             effect = self._step.effect
             if effect and self._step.run.effects.now[effect.id].state not in UNWRITTEN:
-                self.note_written()
+                self.note_written(effect.id)
             for _, contest in self._contests:
                 del contest.at_work[ended]
             ended.set()
 
-    def note_written(self) -> None:
-        self._is_written = True
+    def note_written(self, id: str, recorded: StepLog | None = None) -> None:
+        run, self._is_written = self._step.run, True
         for read, contest in self._contests:
-            contest.note_end(read, self._step.run.next_tick())
-            self._step.run.effects.contests.written[read.call.digest].add(self._write)
+            contests = run.effects.contests
+            tick = min(contests.end_of(recorded) if recorded else _NOT_YET, run.next_tick())
+            contest.note_end(read, tick)
+            if run.effects.now[id].lowers:
+                contest.in_doubt[id], contests.senders[id] = read, self._step
+            elif (read, contest) not in self._side_by_side:
+                read.tick = tick  # what differs from now on may be this write's own doing
+            contests.written[read.call.digest].add(self._write)
 
-    @staticmethod
-    def _to_wait_for(pair: tuple[Read, _Contest]) -> asyncio.Event | None:
-        return None if pair[1].leaves_it_alone else _rival_at_work(*pair)
+    def _goes_side_by_side(self, pair: tuple[Read, _Contest]) -> bool:
+        return pair[1].leaves_it_alone and not self._replaces(pair[0])
+
+    def _to_wait_for(self, pair: tuple[Read, _Contest]) -> asyncio.Event | None:
+        return None if self._goes_side_by_side(pair) else _rival_at_work(*pair)
 
     def overtaken(self) -> list[Read]:
         """What must be read again before the write, since a rival has written since."""
@@ -189,7 +272,9 @@ class Contention:
     def learn(self, read: Read, is_unchanged: bool) -> None:
         for each, contest in self._contests:
             if each is read:
-                contest.leaves_it_alone = is_unchanged
+                contest.leaves_it_alone = is_unchanged and (
+                    contest.leaves_it_alone or not contest.in_doubt
+                )
 
     def written_by_rivals(self, fact: Fact) -> dict[str, set[str]]:
         """The values in the arguments of the other writes that have followed such a reading."""
@@ -199,18 +284,21 @@ class Contention:
         return written[read.call.digest].besides(own) if read else {}
 
     def _is_overtaken(self, read: Read, contest: _Contest) -> bool:
-        return contest.has_ended_since(read) or (read.is_replayed and self._was_overtaken(read))
-
-    def _was_overtaken(self, read: Read) -> bool:
-        """In an earlier execution, by a step that has ended and so is not replayed in detail."""
-        run, ours = self._step.run, {step.id for step in self._step.lineage()}
-        return any(
-            effect.state not in UNWRITTEN and effect.at >= read.fact.read_at
-            for log in run.effects.contests.recorded.get(read.fact.subject, ())
-            if log.start.parent not in ours and log.fact and log.fact.id != read.fact.id
-            if log.fact.value == read.fact.value
-            for effect in run.history.steps[log.start.parent].effects
+        now = self._step.run.effects.now
+        later = itertools.takewhile(lambda it: it.ended > read.tick, self._recorded(read))
+        return contest.has_ended_since(read) or any(
+            now[each.effect].state not in UNWRITTEN for each in later
         )
+
+    def _recorded(self, read: Read) -> Iterator[_Recorded]:
+        """Those of the steps above this one are replayed, and so are in the contests."""
+        recorded = self._step.run.effects.contests.recorded(read)
+        ours = {step.id for step in self._step.lineage()} if recorded else ()
+        return (each for each in recorded if each.caller not in ours)
+
+
+def _has_ended(step: Step | None) -> bool:
+    return step is None or step.closed
 
 
 def _rival_at_work(read: Read, contest: _Contest) -> asyncio.Event | None:

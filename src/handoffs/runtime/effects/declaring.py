@@ -162,7 +162,7 @@ class EffectTarget(FunctionTarget[T]):
             if (effect.run, effect.step) != (step.run.id, step.id):
                 step.effect = msgspec.structs.replace(effect, reused=effect.state not in UNWRITTEN)
             elif effect.state not in UNWRITTEN:
-                Contention(step).note_written()
+                Contention(step).note_written(effect.id, step.log)
 
     async def perform(self, step: Step) -> Verdict:
         return await (await self.door_for(step)).go()

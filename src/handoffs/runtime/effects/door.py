@@ -191,12 +191,16 @@ class Door:
         # forgets that item, which would then stay in the inbox for good.
         await self._run.host.desk.close_items(delivery)
         await wait_for_replay(step, self._own.action)
+        await self._recheck.narrow_contention()
+        await self._recheck.contention.settle_rivals()
         approving = Approving(step, self._target, self._recheck, self._now_proposed)
         if not await approving.first(delivery):
             return None
         if not approving.has_seen_changes and not approving.still_holds():
             return None
         async with self._slot():
+            if not set(self._recheck.contention.in_doubt()) <= set(approving.waived):
+                return None  # before the recheck, whose reading could not tell
             changes = await self._recheck.changes()
             if not changes and not approving.has_seen_changes:
                 return await self._send_approved(delivery, approving)
@@ -268,7 +272,8 @@ class Door:
         if self._key and event == "send":
             puts.append(book.claim(self._key, sent.effect, self._key_version))
         step.effect = msgspec.structs.replace(sent.effect, reused=False)
-        sending = Sending(step, self._target, sent, [record for record, _ in used], puts)
+        is_held = approving.has_new_holds if approving else bool
+        sending = Sending(step, self._target, sent, [record for record, _ in used], puts, is_held)
         await sending.over.wait()
         if not sending.passed:
             await run.take_in_news()

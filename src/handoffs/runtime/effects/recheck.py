@@ -11,7 +11,7 @@ import msgspec
 
 from handoffs.core.errors import UsageError
 from handoffs.core.facts import Evidence, Fact
-from handoffs.core.items import Identifiers, differs_only_in_other_items
+from handoffs.core.items import Identifiers, carries, differs_only_in_other_items
 from handoffs.core.outcomes import Cause, Outcome, Stop, cause
 from handoffs.core.payloads import Payload, canonical, encode, preview
 from handoffs.ledger.records import Start
@@ -149,6 +149,8 @@ class Recheck:
 
     def _is_same_but_for_rows(self, old: Fact, new: Fact) -> bool:
         """Whether a list differs only in the items that other writes were about."""
+        if carries(self._step.call.plain, old.value):  # it would put those items back as they were
+            return False
         step, others = self._step, self.contention.written_by_rivals(old)
         own = step.parent.readings.written_by_others(step.write_number) if step.parent else {}
         others |= {name: values | others.get(name, set()) for name, values in own.items()}

@@ -8,28 +8,26 @@ which may ask for a write again although it was told of the first.
 from __future__ import annotations
 
 import itertools
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from handoffs.core.effects import APPLIED, IN_DOUBT, UNWRITTEN, Effect
-from handoffs.runtime.effects import routes
+from handoffs.runtime.effects import lookalikes, routes
 from handoffs.runtime.effects.identity import has_same_arguments, is_same_call, other_scope
 from handoffs.runtime.effects.routes import Handoff
+from handoffs.runtime.side_tasks import parted
 
 if TYPE_CHECKING:
     from handoffs.core.outcomes import Outcome
     from handoffs.runtime.branches import Branch
     from handoffs.runtime.steps import Step
 
-# What code makes up anew for each try: a UUID or a random token, a date with a time, Unix time.
-_GENERATED = re.compile(
-    r"[0-9a-f]{8}-[0-9a-f-]{27}|(?=[0-9a-f]*[a-f])(?=[a-f]*\d)[0-9a-f]{8,}"
-    r"|\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*|(?<!\d)[12]\d{9}(?:\d{3}){0,3}(?:\.\d+)?(?!\d)"
-)
 _NAME_THEM = "If these are different jobs, name them with `hf.options(task=)`."
+
+# How likely a write is to be a repeat of an unused one. A yes covers none that is more alike.
+_UNRELATED, _FOLLOWS_UNKNOWN, _SAME_ARGUMENTS, _SAME_WORK = range(4)
 
 
 class Unused(msgspec.Struct):
@@ -42,18 +40,18 @@ class Unused(msgspec.Struct):
     first_attempt: str = ""
     call: str = ""
     is_certain: bool = True  # or else it only looks as if the result was never taken
-    is_waived: bool = False  # a person has let another write go ahead of it
+    waived: int = 0  # a person has let a write of this likeness go ahead of it
+    is_replacement: bool = False  # it was made instead of the write that is being judged
     # For a step on a queue: the handoffs above it, and whether a model chose the first of them.
     above: list[Handoff] | None = None
     is_models: bool = False
 
 
 class FirstTry(msgspec.Struct):
-    """When and where a task that has yet to complete was first handed off."""
+    """How a task that has yet to complete was first handed off."""
 
-    since: int
+    step: Step
     ended: int
-    branch: Branch
 
 
 def note_try(child: Step, outcome: Outcome[object]) -> None:
@@ -62,10 +60,10 @@ def note_try(child: Step, outcome: Outcome[object]) -> None:
     if outcome.status == "completed":
         unfinished.pop(call, None)
     elif call not in unfinished and child.target.kind != "source":
-        unfinished[call] = FirstTry(child.since, child.run.next_tick(), child.caller)
+        unfinished[call] = FirstTry(child, child.run.next_tick())
 
 
-def note_outcome(child: Step, outcome: Outcome[object]) -> None:
+def note_outcome(child: Step, outcome: Outcome[object], is_seen: bool = True) -> None:
     """Record which of a child's writes its parent has not used, now that the child has ended."""
     assert child.caller
     unused, is_completed = child.caller.step.tally.unused, outcome.status == "completed"
@@ -74,12 +72,12 @@ def note_outcome(child: Step, outcome: Outcome[object]) -> None:
         child.stand_for(effect.id)
         if effect.contained or effect.state in UNWRITTEN:
             continue
-        if not is_completed or effect.state in IN_DOUBT:
+        if not (is_completed and is_seen) or effect.state in IN_DOUBT:
             left.append(effect)
-        elif same_name := unused.get(effect.name):
-            same_name.pop(effect.id, None)
-            for id in same_name.keys() & effect.waives:
-                same_name[id].is_waived = True
+            continue
+        unused.get(effect.name, {}).pop(effect.id, None)
+        if effect.waives:
+            _note_waiver(child, effect)
     ways = routes.routes_below(child, (each.id for each in left)) if left else {}
     for effect in left:
         same_name = unused.setdefault(effect.name, {})
@@ -87,6 +85,17 @@ def note_outcome(child: Step, outcome: Outcome[object]) -> None:
         if not (earlier and child.target.kind == "effect"):
             tick = earlier.tick if earlier else child.run.next_tick()
             same_name[effect.id] = _unused(child, effect.id, ways[effect.id], tick, child.caller)
+            # After a handoff that completed, the next with its input may be new work.
+            same_name[effect.id].is_certain = not is_completed
+
+
+def _note_waiver(child: Step, effect: Effect) -> None:
+    assert child.parent
+    waived, route = child.parent.tally.waived, routes.routes_below(child, [effect.id])[effect.id]
+    for unused in _unused_by(child, effect.name):
+        if (id := unused.effect) in effect.waives:
+            earlier = _Earlier(child.run.effects.now[id], unused, route, _is_models(child))
+            waived[id] = max(waived.get(id, 0), _likeness(child, earlier, effect), _FOLLOWS_UNKNOWN)
 
 
 def _unused(child: Step, effect: str, route: list[Handoff], tick: int, caller: Branch) -> Unused:
@@ -105,36 +114,51 @@ def _earlier(step: Step) -> Iterator[_Earlier]:
     name = step.target.name if step.target.kind == "effect" else None
     for child, parent in itertools.pairwise(step.lineage()):
         ours: list[Handoff] = []
-        for unused in _unused_by(parent, child, name):
+        for unused in _unused_by(child, name):
             if unused.effect in child.writers:
                 continue
             ours = ours or routes.route_between(child, step)
             if unused.above is None:
                 route, is_models = ours, _is_models(child)
-                if not _follows(child, unused):
-                    continue
+                unused.waived = parent.tally.waived.get(unused.effect, 0)
             else:
                 route, is_models = [*unused.above, *ours], unused.is_models
             if is_models or not routes.are_named_apart(route, unused.route):
                 yield _Earlier(step.run.effects.now[unused.effect], unused, route, is_models)
 
 
-def _unused_by(parent: Step, child: Step, name: str | None) -> Iterator[Unused]:
-    by_name = parent.tally.unused
+def _unused_by(child: Step, name: str | None) -> Iterator[Unused]:
+    """Those of its parent that a child may be repeating."""
+    assert child.parent
+    tally = child.parent.tally
+    for unused in _named(tally.unused, name):
+        if unused.above is not None or _follows(child, unused):
+            yield unused
+    for dropped in tally.dropped:
+        if dropped.precedes(child):
+            for other in filter(dropped.has, _named_children(dropped.writers, name)):
+                yield from _writes_of(other, name)
+    for task in child.side_tasks:
+        for other in _named_children(task.dropped.later, name) if task.dropped else ():
+            yield from _writes_of(other, name, is_replacement=True)
+
+
+def _named(by_name: dict[str, dict[str, Unused]], name: str | None) -> Iterator[Unused]:
     for same_name in by_name.values() if name is None else [by_name.get(name, {})]:
         yield from same_name.values()
-    for task in parent.tally.untaken:
-        if task.untaken_since > child.since:
-            break
-        for other in task.children:
-            now = parent.run.effects.now
-            ids = [id for id in other.writers if name in (None, now[id].name)]
-            for id, route in routes.routes_below(other, ids).items():
-                is_known = id in by_name.get(now[id].name, ())
-                if not (is_known or now[id].contained or task in child.side_tasks):
-                    unused = _unused(other, id, route, task.untaken_since, task.creator)
-                    unused.is_certain = False
-                    yield unused
+
+
+def _named_children(by_name: Mapping[str, dict[Step, None]], name: str | None) -> Iterable[Step]:
+    if name is None:
+        return dict.fromkeys(itertools.chain.from_iterable(by_name.values()))
+    return by_name.get(name, ())
+
+
+def _writes_of(child: Step, name: str | None, is_replacement: bool = False) -> Iterator[Unused]:
+    now = child.run.effects.now
+    ids = [id for id in child.writers if name in (None, now[id].name) and not now[id].contained]
+    for id, route in routes.routes_below(child, ids).items():
+        yield Unused(id, route, is_certain=False, is_replacement=is_replacement)
 
 
 def _is_models(child: Step) -> bool:
@@ -152,15 +176,8 @@ def _follows(child: Step, unused: Unused) -> bool:
         unused.call == child.call.digest and unused.is_certain and child.target.kind != "effect"
     ):
         return unused.tick < child.since
-    is_after = unused.tick < _parted(child.since, child.caller, unused.path)
+    is_after = unused.tick < parted(child, unused.path)
     return is_after and (task is not None or not _began_side_by_side(child, unused))
-
-
-def _parted(since: int, branch: Branch | None, path: str) -> int:
-    """The last tick at which a call was still in one line of execution with the branch `path`."""
-    while branch and branch.forked_from and not path.startswith(branch.path):
-        since, branch = branch.tick, branch.forked_from
-    return since
 
 
 def _began_side_by_side(child: Step, unused: Unused) -> bool:
@@ -172,8 +189,8 @@ def _began_side_by_side(child: Step, unused: Unused) -> bool:
         ours is not None
         and theirs is not None
         and ours is not theirs
-        and _parted(ours.since, ours.branch, unused.path) < min(unused.tick, theirs.ended)
-        and _parted(theirs.since, theirs.branch, ours.branch.path) < ours.ended
+        and parted(ours.step, unused.path) < min(unused.tick, theirs.ended)
+        and parted(theirs.step, (ours.step.caller or ours.step.branch).path) < ours.ended
     )
 
 
@@ -205,26 +222,13 @@ def holds(step: Step, own: Effect) -> dict[str, str]:
     """The earlier effects that this call may be repeating, each with words for a person."""
     if own.contained:
         return {}
-    found = {}
+    found: dict[str, str] = {}
     for earlier in _earlier(step):
         effect = earlier.effect
-        if effect.id == own.id or earlier.unused.is_waived or not _may_repeat(earlier, own):
-            continue
-        maker = earlier.unused.route[0]
-        if effect.state in IN_DOUBT:
-            found[effect.id] = f"The earlier {effect.action} may or may not have happened."
-        elif not earlier.unused.is_certain:
-            found[effect.id] = f"{effect.action} was made in a task whose result was not taken."
-        elif not maker.is_write:
-            found[effect.id] = (
-                f"{maker.name} already made {effect.action} in a handoff that did not complete. "
-                f"{_NAME_THEM}"
-            )
-        elif is_same_call(effect, own):
-            found[effect.id] = f"{effect.action} was made, and its caller never saw the result."
-    for effect in _made_instead(step):
-        if effect.id != own.id and is_same_call(effect, own):
-            found[effect.id] = f"{effect.action} was made after this task was given up on."
+        if effect.id != own.id and _likeness(step, earlier, own) > earlier.unused.waived:
+            found.setdefault(effect.id, _warning(effect, earlier.unused))
+    # In an order that a resume repeats, since a request is known by the writes that it names.
+    found = dict(sorted(found.items(), key=lambda it: (step.run.effects.now[it[0]].at, it[0])))
     for effect in model_writes(step) if own.key is None else ():
         if effect.id != own.id and has_same_arguments(effect, own):
             scope = other_scope(effect, own)
@@ -233,30 +237,37 @@ def holds(step: Step, own: Effect) -> dict[str, str]:
     return found
 
 
-def _may_repeat(earlier: _Earlier, own: Effect) -> bool:
+def _likeness(step: Step, earlier: _Earlier, own: Effect) -> int:
     effect, unused, ours, is_models = earlier
     if effect.state not in (*IN_DOUBT, *APPLIED):
-        return False
-    if is_same_call(effect, own) or is_models or routes.may_be_same_work(ours, unused.route):
-        return True
-    if not (ours[0].is_write and unused.route[0].is_write and unused.is_certain):
-        return False
+        return _UNRELATED
+    if not unused.route[0].is_write and (is_models or routes.may_be_same_work(ours, unused.route)):
+        return _SAME_WORK
+    is_callers = ours[0].is_write and unused.route[0].is_write
+    if is_same_call(effect, own):
+        return _SAME_WORK if is_callers else _SAME_ARGUMENTS
+    if is_callers and lookalikes.differ_only_in_new_ids(step, effect, own):
+        return _SAME_WORK
+    if effect.state in APPLIED:
+        return _UNRELATED
     # The caller itself heard `unknown`. Its next write may be another try, unless a key says no.
-    if own.key is None:
-        return True
-    return _GENERATED.sub("", f"{effect.action}{effect.key}") == _GENERATED.sub(
-        "", f"{own.action}{own.key}"
-    )
+    is_next = is_callers and unused.is_certain and own.key is None
+    is_same_work = is_models or routes.may_be_same_work(ours, unused.route)
+    return _FOLLOWS_UNKNOWN if is_next or is_same_work else _UNRELATED
 
 
-def _made_instead(step: Step) -> Iterator[Effect]:
-    """What has been written since a caller gave up on a task that this step is in."""
-    for each in step.lineage():
-        for task in each.side_tasks:
-            if task.is_given_up:
-                made = itertools.islice(step.run.effects.now.values(), task.effects_before, None)
-                ours = {id for child in task.children for id in child.writers}
-                yield from (it for it in made if it.state not in UNWRITTEN and it.id not in ours)
+def _warning(effect: Effect, unused: Unused) -> str:
+    maker = unused.route[0]
+    if effect.state in IN_DOUBT:
+        return f"The earlier {effect.action} may or may not have happened."
+    if unused.is_replacement:
+        return f"{effect.action} was made after this task was given up on."
+    if not unused.is_certain:
+        return f"{effect.action} was made in a task whose result was not taken."
+    if maker.is_write:
+        return f"{effect.action} was made, and its caller never saw the result."
+    where = "in a handoff that did not complete"
+    return f"{maker.name} already made {effect.action} {where}. {_NAME_THEM}"
 
 
 def conversation_of(step: Step) -> list[Step] | None:

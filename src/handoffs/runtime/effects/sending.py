@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -71,8 +71,9 @@ class Sending:
         sent: Delivery,
         records: Sequence[Record],
         puts: Sequence[Put],
+        is_held: Callable[[], bool],
     ) -> None:
-        self._step, self._target, self._sent = step, target, sent
+        self._step, self._target, self._sent, self._is_held = step, target, sent, is_held
         self.over = asyncio.Event()
         assert step.ticket
         self._ticket, step.ticket = step.ticket, None
@@ -88,7 +89,7 @@ class Sending:
         step, sent = self._step, self._sent
         run, effect = step.run, sent.effect
         try:
-            if step.closed:
+            if step.closed or self._is_held():  # in the turn of the loop that makes it known
                 return
             step.announce()  # only now, so that it shares the commit of `sent`
             before = run.effects.now[effect.id]
