@@ -2,15 +2,15 @@ import dataclasses
 import enum
 import functools
 import pathlib
-from collections import Counter
-from datetime import UTC, datetime
+import random
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, create_model, model_serializer
 
 import handoffs as hf
 from handoffs.core.errors import Unrecordable
@@ -18,6 +18,7 @@ from handoffs.core.packing import MAX_BYTES, MAX_DEPTH, Packed
 from handoffs.core.payloads import Payload
 from handoffs.core.secrets import Secrets
 from handoffs.core.unpacking import Reader
+from tests.core import kinds
 from tests.support import across_a_park, handed_off
 
 T = TypeVar("T")
@@ -143,8 +144,14 @@ async def test_an_object_is_the_same_live_and_after_a_resume(value):
     assert typed(seen) == typed([value, value])
 
 
-def test_a_dict_of_another_class_comes_back_as_a_plain_one():
-    assert typed(round_trip(Counter("aab"))) == typed({"a": 2, "b": 1})
+def test_the_plain_json_of_a_value_is_that_of_the_first_release():
+    """Each line is a seed and what that release wrote for its value. Step ids hash this."""
+    lines = pathlib.Path(__file__).with_name("plain_json.jsonl").read_bytes().splitlines()
+    for line in lines:
+        seed, _, expected = line[1:-1].partition(b",")
+        value = kinds.Sample(random.Random(int(seed))).value
+        assert bytes(Packed(value, Secrets(b"k")).draft.json) == expected, seed
+    assert len(lines) > 500
 
 
 @pytest.mark.parametrize(
@@ -161,12 +168,131 @@ async def test_a_result_is_kept_whole_or_refused_but_never_changed_in_silence(va
     assert outcome.reason.code == "unrecordable" or outcome.value == value
 
 
-async def test_a_subclass_whose_own_fields_would_be_lost_is_refused():
-    outcome = await handed_off(hf.source(lambda: Table(rows=[WideRow(rowId=1, extra=2)])))
-    assert (outcome.reason.code, "'extra' would be lost" in outcome.reason.message) == (
-        "unrecordable",
-        True,
-    )
+def test_a_subclass_in_a_field_of_its_base_keeps_its_own_fields():
+    table = Table(rows=[WideRow(rowId=1, extra=2), Row(rowId=2)])
+    assert kinds.picture(round_trip(table)) == kinds.picture(table)
+
+
+def test_keys_that_are_equal_but_of_other_types_are_kept_apart():
+    value = [{1: "a"}, {True: "a"}, {1.0: "a"}]
+    assert typed(round_trip(value)) == typed(value)
+
+
+def test_a_long_list_records_each_shape_once():
+    rows = [Row(rowId=n, **({"span": None} if n % 2 else {})) for n in range(1000)]
+    assert len(msgspec.json.encode(Packed(rows, Secrets(b"")).payload.shape)) < 2500
+    assert kinds.picture(round_trip(rows)) == kinds.picture(rows)
+
+
+class Local(tzinfo):
+    def utcoffset(self, moment):
+        return timedelta(hours=moment.month > 6)
+
+    def tzname(self, moment):
+        return "local"
+
+    def dst(self, moment):
+        return None
+
+
+class Fixed(Local):
+    def __init__(self, hours):
+        self.hours = hours
+
+    def utcoffset(self, moment):
+        return timedelta(hours=self.hours)
+
+
+@pytest.mark.parametrize("zone", [Local(), Fixed(2)], ids=["no arguments", "one offset"])
+def test_another_librarys_time_zone_gives_the_same_times(zone):
+    moment, half_a_year = datetime(2030, 1, 1, tzinfo=zone), timedelta(days=200)
+    assert str(round_trip(moment) + half_a_year) == str(moment + half_a_year)
+
+
+def test_a_moment_stays_the_same_if_its_zones_rules_change():
+    shape = ["time", "datetime:datetime", ["iana", "America/New_York"]]
+    moment = Reader().read(Payload(msgspec.Raw(b'"2030-01-01T12:00:00-04:00"'), shape))
+    assert (str(moment), moment.tzinfo) == ("2030-01-01 11:00:00-05:00", kinds.NEW_YORK)
+
+
+class Order(BaseModel):
+    prices: list[int]
+    _total: int = 0
+
+    def model_post_init(self, context):
+        self._total = sum(self.prices)
+
+
+@dataclasses.dataclass
+class Person:
+    name: str
+
+    def __post_init__(self):
+        self.initial = self.name[0]
+
+
+def test_what_a_class_derives_from_its_fields_comes_back_unless_it_was_changed():
+    order, person = round_trip([Order(prices=[1, 2]), Person("Ada")])
+    assert (order._total, person.initial) == (3, "A")
+    person.initial = "B"
+    with pytest.raises(Unrecordable, match=r"`who\.initial`"):
+        round_trip({"who": person})
+
+
+@dataclasses.dataclass
+class Account:
+    password: dataclasses.InitVar[str]
+    strength: int = dataclasses.field(init=False)
+    kept: str = dataclasses.field(init=False, repr=False)
+
+    def __post_init__(self, password):
+        self.strength, self.kept = len(password), password
+
+
+def test_a_field_that_is_set_later_is_kept_unless_its_author_does_not_show_it():
+    with pytest.raises(Unrecordable, match="`kept`"):
+        round_trip(Account("open-sesame"))
+    late = ("total", int, dataclasses.field(init=False))
+    cart = dataclasses.make_dataclass("Cart", [late])()
+    cart.total = 7
+    assert round_trip(cart).total == 7
+
+
+class Version(BaseModel):
+    major: int
+    minor: int
+
+    @model_serializer
+    def as_text(self):
+        return f"v{self.major}.{self.minor}"
+
+
+class Login(BaseModel):
+    user: str
+    password: str
+
+    @model_serializer
+    def public(self):
+        return {"user": self.user}
+
+
+def test_a_serializer_may_reword_a_value_but_what_it_leaves_out_is_not_recorded():
+    assert round_trip(Version(major=1, minor=20)) == Version(major=1, minor=20)
+    packed = Packed(Login(user="ada", password="open-sesame"), Secrets(b""))
+    assert b"sesame" not in msgspec.json.encode(packed.draft)
+    with pytest.raises(Unrecordable, match="`password`, its class leaves it out"):
+        _ = packed.payload
+
+
+def test_two_classes_of_one_name_are_not_taken_for_each_other():
+    first, second = (create_model("Twin", n=(int, ...)) for _ in range(2))
+    with pytest.raises(Unrecordable, match="two classes are named Twin"):
+        round_trip([first(n=1), second(n=1)])
+
+
+def test_a_model_that_the_first_release_recorded_is_read_by_validation():
+    payload = Payload(msgspec.Raw(b'{"row_id":"1"}'), f"{__name__}:Row")
+    assert Reader(Row).read(payload) == Row(rowId=1)
 
 
 def nested(depth):
@@ -189,7 +315,7 @@ def circular():
         (lambda: Loose(anything=object()), "no JSON form"),
         (lambda: (n for n in range(3)), "no JSON form"),
         (lambda: [float("nan")], "JSON has no nan"),
-        (lambda: Loose(anything=float("inf")), "JSON has no inf"),
+        (lambda: Loose(anything=float("inf")), "`anything`, JSON has no inf"),
         (lambda: "\ud800", "not valid JSON"),
         (lambda: {1: "a", "1": "b"}, "two keys"),
         (circular, "contains itself"),

@@ -92,7 +92,7 @@ class OutsideWorker(Prompted[T]):
         """What goes out: plain JSON, with each handed outcome's value in its place."""
         secrets = step.run.secrets
         packed = Packed(_values_in(step.call.inputs), secrets)
-        if packed.payload.withheld:
+        if packed.draft.withheld:
             raise UsageError("An input holds a secret. Give it in `env=` or `headers=` instead")
         return Call(self.name, packed.plain, secrets)
 

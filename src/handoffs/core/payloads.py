@@ -3,12 +3,25 @@
 The JSON is what a person would write by hand. Types that JSON lacks go beside it, in a *shape*:
 
     null                       plain JSON
-    "module:Class"             a model, dataclass, enum, date, ...
-    ["list", shape]            one shape for all items; likewise "tuple", "set" and "frozenset"
-    ["list", null, [shapes]]   a shape for each item
+    "bytes", "utf8"            bytes, as base64 or as text
+    "module:Class"             an enum, date, UUID, ..., which pydantic reads. In older records also
+                               a model or a dataclass, which is then validated
+    ["list", shape]            one shape for all items; likewise "tuple", "set", "frozenset" and
+                               "evidence"
+    ["list", null, [shapes]]   a shape for each item, or the index of an earlier item that has it
     ["dict", shape, keys]      the shape of its values as a list; and, unless its keys are all
                                strings, their [json, shape] as a list
     ["outcome", shape, rest]   an outcome: its result's shape, and its other fields
+    ["object", class, signature, {field: shape}, unset, extra]
+                               a model, dataclass, named tuple or struct, built from its fields.
+                               The last two list names. What is empty at the end is left out
+    ["validated", class]       such an object, which only its class's own validation restores
+    ["subclass", class, shape, option]
+                               a subclass of a built-in type, and the shape of its content
+    ["time", class, zone, 1]   a datetime or a time. The 1 is its `fold`, if it has one
+    ["member", class]          a member of an enum, by its name
+    ["instead", shape, json]   read this JSON, and not what a serializer made of the value
+    ["lost", reason]           an input that was passed live, and cannot be read back
 """
 
 from __future__ import annotations
@@ -59,6 +72,32 @@ class OutcomeRest(msgspec.Struct, omit_defaults=True):
     usage: Usage = NO_USAGE
     inference: bool = False
     notes: tuple[str, ...] = ()
+
+
+def sequence_shape(kind: str, shapes: list[Any]) -> Any:
+    first = shapes[0] if shapes else None
+    is_uniform = shapes.count(first) == len(shapes)
+    # A shape may hold data, such as a dict's keys, in which `==` takes True for 1.
+    if is_uniform and (type(first) is not list or encode(shapes) == encode([first] * len(shapes))):
+        return None if first is None and kind == "list" else [kind, first]
+    places: dict[str, int] = {}
+    for at, shape in enumerate(shapes):
+        if type(shape) is list and (earlier := places.setdefault(repr(shape), at)) < at:
+            shapes[at] = earlier
+    return [kind, None, shapes]
+
+
+def item_shapes(shape: Any, count: int) -> list[Any]:
+    """The shape of each item, given that of a sequence."""
+    if len(shape) == 2:
+        return [shape[1]] * count
+    return [shape[2][each] if type(each) is int else each for each in shape[2]]
+
+
+def has_objects(shape: Any) -> bool:
+    """Whether it says how to rebuild an object. The first release only named an object's class."""
+    text = encode(shape)
+    return b'["object",' in text or b'["validated",' in text
 
 
 def digest(material: bytes, size: int = 10) -> str:

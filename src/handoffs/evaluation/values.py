@@ -10,7 +10,7 @@ import msgspec
 
 from handoffs.core.artifacts import handles_in
 from handoffs.core.errors import Unrecordable
-from handoffs.core.payloads import Payload, canonical, encode
+from handoffs.core.payloads import Payload, canonical, encode, item_shapes
 from handoffs.core.secrets import Secrets
 from handoffs.core.unpacking import FindEvidence, Reader
 
@@ -59,9 +59,8 @@ def same_form(plain: Any) -> bytes:
 def types_of(plain: Any, shape: Any) -> Any:
     """A shape that names a dict's keys, where the ledger's counts on their order."""
     match shape:
-        case ["dict", [_, common, *each], None]:
-            shapes = each[0] if each else [common] * len(plain)
-            pairs = zip(plain.items(), shapes, strict=True)
+        case ["dict", values, None]:
+            pairs = zip(plain.items(), item_shapes(values, len(plain)), strict=True)
             return {key: types_of(item, inner) for (key, item), inner in pairs if inner}
     return shape
 
@@ -71,6 +70,6 @@ def rebuilt(plain: Any, types: Any, reader: Reader, evidence: FindEvidence) -> A
     if isinstance(types, dict) and isinstance(plain, dict):
         return {key: rebuilt(it, types.get(key), Reader(), evidence) for key, it in plain.items()}
     try:
-        return reader.read(Payload(msgspec.Raw(encode(plain)), types), evidence)
+        return reader.read(Payload(msgspec.Raw(encode(plain)), types), evidence, edited=True)
     except AttributeError:  # the ledger's values always fit their shapes, but these are edited
         raise Unrecordable("it is not what its `types` say.") from None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 import msgspec
 
 from handoffs.core.artifacts import PREVIEW_CHARS, as_text, handle_of, handles_in
+from handoffs.core.conforming import conformer_for
 from handoffs.core.errors import Unrecordable, UsageError
 from handoffs.core.outcomes import BaseOutcome, Completed, NotCompleted, Outcome
 from handoffs.core.packing import Packed
@@ -87,14 +88,16 @@ async def artifact(name: str, value: Any, /, schema: Any = None) -> Artifact[Any
     elif isinstance(value, BaseOutcome):
         raise NotCompleted(value)  # type: ignore[arg-type]
     try:
-        value = value if schema is None else adapter_for(schema).validate_python(value)
+        conform = None if schema is None else conformer_for(schema)
+        value = conform(value) if conform else value
     except ValueError as error:
         raise UsageError(f"{name} does not fit its schema ({explain(error)}).") from None
     try:
         packed = Packed(value, caller.step.run.secrets)
+        withheld = packed.payload.withheld
     except Unrecordable as error:
         raise Unrecordable(f"The artifact {name} cannot be recorded: {error}") from None
-    if packed.payload.withheld:
+    if withheld:
         raise Unrecordable(f"The artifact {name} holds a secret. Pass secrets in `deps=`.")
     return await store(caller, name, packed, schema or type(value), origin)
 
@@ -132,11 +135,11 @@ async def store(
 def _schema_of(annotation: Any) -> dict[str, Any]:
     from pydantic import PydanticUserError
 
-    if isinstance(annotation, type) and issubclass(annotation, msgspec.Struct):
-        return msgspec.json.schema(annotation)
     try:
+        if isinstance(annotation, msgspec.StructMeta):
+            return msgspec.json.schema(annotation)
         return adapter_for(annotation).json_schema(mode="serialization")
-    except PydanticUserError:  # it is recorded as JSON, though its class cannot say which
+    except (PydanticUserError, TypeError):  # it is JSON, though its class cannot say which
         return {}
 
 

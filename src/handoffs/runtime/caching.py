@@ -51,7 +51,8 @@ def way_to_write(target: Target[Any]) -> str | None:
 def through_cache(perform: Perform) -> Callable[[Step], Awaitable[Any]]:
     async def cached(step: Step) -> Any:
         cache, era = _cache_of(step)
-        if era is None or (step.log and step.log.children):  # work that was begun goes on
+        has_begun = step.log and step.log.children
+        if era is None or has_begun or step.call.is_lossy:  # its key would not cover such an input
             return await perform(step.target, step)
         key, parts = _key_of(step)
         if (entry := cache.entries.get(key)) and (verdict := _reuse(step, entry)):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from handoffs.core.conforming import Conformer, conformer_for
 from handoffs.core.errors import Unrecordable
 from handoffs.core.facts import Check, CheckResult, Evidence
 from handoffs.core.outcomes import (
@@ -23,6 +24,7 @@ from handoffs.core.outcomes import (
 )
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import Payload, adapter_for, explain
+from handoffs.core.secrets import Secrets
 from handoffs.core.unpacking import Reader
 from handoffs.runtime import threads
 from handoffs.runtime.branches import BRANCH, Branch
@@ -73,17 +75,27 @@ class Output:
         self.reader = Reader(self.annotation)
 
     @functools.cached_property
-    def validate(self) -> Callable[[Any], Any] | None:
-        if self.annotation is Any or self._trusted:
-            return None
-        from pydantic import PydanticUserError, TypeAdapter
+    def validate(self) -> Conformer | None:
+        """Checks a value, and converts it if it is not yet of the type."""
+        return None if self._trusted else conformer_for(self.annotation)
 
+    def pack(self, value: Any, secrets: Secrets) -> Packed:
+        """A subclass of dict that cannot be rebuilt may still be the dict that was promised."""
+        packed = Packed(value, secrets)
+        if packed.is_lossy and self.validate and not self.validate.has_validators:
+            try:
+                _ = packed.payload
+            except Unrecordable:
+                if self.fits(value):
+                    return Packed(self.validate.convert(value), secrets)
+        return packed
+
+    def fits(self, value: Any, unchecked: bool = True) -> bool:
+        """Whether a value is already of this type; `unchecked` if that cannot be told."""
         try:
-            hashable = isinstance(self.annotation, type)
-            adapter = (adapter_for if hashable else TypeAdapter)(self.annotation)
-        except PydanticUserError:  # such as a protocol; recording is then the only test
-            return None
-        return functools.partial(adapter.validator.validate_python, by_name=True)
+            return self.validate(value) is value if self.validate else unchecked
+        except ValueError:
+            return False
 
     def schema(self) -> dict[str, Any] | None:
         return None if self.annotation is Any else adapter_for(self.annotation).json_schema()
@@ -127,19 +139,20 @@ async def review(step: Step, returned: Any) -> Verdict:
 
 
 def accept(step: Step, returned: Any, verdict: Verdict) -> None:
-    """Validate a result and make it the verdict's, as the very value that a resume would give."""
+    """Check a result and make it the verdict's, as the very value that a resume would give."""
     output = step.target.output
     if output.validate and not inspect.iscoroutine(returned):
         returned = output.validate(returned)
-    packed = Packed(returned, step.run.secrets)
-    if packed.payload.withheld:
+    packed = output.pack(returned, step.run.secrets)
+    payload = packed.payload
+    if payload.withheld:
         verdict.value = returned
-    elif packed.payload.shape is None:
+    elif payload.shape is None:
         verdict.value = packed.plain
     else:
         inside = {outcome.id: outcome.evidence for outcome in packed.outcomes}
-        verdict.value = output.reader.read(packed.payload, inside.__getitem__)
-    verdict.payload = packed.payload
+        verdict.value = output.reader.read(payload, inside.__getitem__, classes=packed.classes)
+    verdict.payload = payload
 
 
 def _own_word(name: str, outcome: BaseOutcome, scrub: Callable[[str], str]) -> Cause:

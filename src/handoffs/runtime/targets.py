@@ -12,7 +12,7 @@ from handoffs.core.budgets import Budget
 from handoffs.core.errors import Unrecordable, UsageError
 from handoffs.core.fingerprints import Fingerprint
 from handoffs.core.packing import Packed
-from handoffs.core.payloads import Payload, canonical, digest
+from handoffs.core.payloads import Payload, canonical, digest, has_objects
 from handoffs.core.secrets import Secrets
 from handoffs.ledger.records import StepKind
 from handoffs.runtime import queues
@@ -36,6 +36,7 @@ class Call:
     """The input of one handoff. `inputs` are recorded; `live` ones are only passed on."""
 
     __slots__ = (
+        "_lossy",
         "digest",
         "inputs",
         "live",
@@ -44,6 +45,7 @@ class Call:
         "payload",
         "plain",
         "scope",
+        "unshown",
     )
 
     def __init__(
@@ -55,12 +57,32 @@ class Call:
             raise Unrecordable(f"The input of {name} cannot be recorded: {error}") from None
         self.inputs, self.live = inputs, live
         self.plain: dict[str, Any] = packed.plain
-        self.payload: Payload | None = packed.payload
+        self.payload: Payload | None = packed.draft
+        self._lossy = packed if packed.is_lossy else None
+        # A hash of what the inputs have and `plain` lacks, such as what a serializer rounds off.
+        self.unshown = secrets.keyed(canonical(packed.unshown))[:12] if packed.unshown else ""
         self.outcomes = packed.outcomes
         # If a wrapped agent's model chose this call: the writes of its conversation, in order.
         self.model_writes: list[Step] | None = None
         self.scope: Fingerprint | None = None  # for a write: of what it gets besides `inputs`
         self.digest = digest(canonical([name, packed.plain]), 16)
+
+    @property
+    def is_lossy(self) -> bool:
+        """Whether its record may lack something of the inputs."""
+        return self._lossy is not None
+
+    def require_readable(self, name: str, recorded: Payload | None = None) -> None:
+        """Refuse inputs that would not come back, unless an older release `recorded` them."""
+        if self._lossy is None:
+            return
+        is_old = recorded and not has_objects(recorded.shape)
+        if recorded and is_old and canonical(recorded.plain()) == canonical(self.plain):
+            return
+        try:
+            self.payload, self._lossy = self._lossy.payload, None
+        except Unrecordable as error:
+            raise Unrecordable(f"The input of {name} cannot be recorded: {error}") from None
 
     @property
     def named(self) -> Mapping[str, Any]:
