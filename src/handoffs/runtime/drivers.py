@@ -47,6 +47,8 @@ class Entry(msgspec.Struct):
         """Whether its input is not the run's, which only a run that can still go on allows."""
         if self.target and self.target.name != row.flow:
             raise UsageError(f"Run {row.id!r} is of the flow {row.flow}. Choose another id.")
+        if self.call:
+            self.call.require_readable(row.flow, recorded)
         given = self.call and recorded and (self.call.plain, recorded.plain())
         differs = bool(given and canonical(given[0]) != canonical(given[1]))
         if differs and not allowed:
@@ -96,6 +98,8 @@ class Driver:
         target, call = self.entry.target, self.entry.call
         if target is None or call is None:
             return None
+        if call.is_lossy and not await host.ledger.store.run(history.run):
+            call.require_readable(target.name)
         run = Run(host, history, target, call, self.entry.secrets)
         now = host.clock.now()
         row = RunRow(run.id, target.name, "running", 1, 1, host.owner.id, now, now)

@@ -32,6 +32,7 @@ def checked(queue: object) -> str:
 
 def check_input(target: Target[Any], call: Call, deps: Any) -> None:
     """Refuse a call that another process could not make from its record."""
+    call.require_readable(target.name)
     if call.payload and call.payload.withheld:
         raise UsageError(
             f"The input of {target.name} holds a secret, which cannot go to a queue. "

@@ -173,6 +173,9 @@ class Step(Waiting):
         if reentry and (earlier := reentry.earlier(target.kind, call.digest)):
             return earlier
         id = _id_at(caller, target, call, caller.place_of(call.digest))
+        if target.kind == "effect":
+            log = run.history.steps.get(id)
+            call.require_readable(target.name, log.start.input if log else None)
         step = Step(run, caller, id, target, call, tick or run.next_tick())
         if reentry:
             reentry.add(step)

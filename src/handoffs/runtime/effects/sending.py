@@ -14,7 +14,6 @@ import msgspec
 
 from handoffs.core.effects import Effect, Event, NotApplied
 from handoffs.core.errors import LedgerError, Unrecordable
-from handoffs.core.packing import Packed
 from handoffs.ledger.records import Late, Moved, Record
 from handoffs.ledger.store import Put
 from handoffs.runtime.branches import detached
@@ -141,7 +140,7 @@ class Sending:
                 countdown.pause()
         reply: dict[str, Any] = {"unprovable": True, "result_from": "reply", "problem": ""}
         try:
-            reply["result"] = Packed(self.reply, run.secrets).payload
+            reply["result"] = target.output.pack(self.reply, run.secrets).payload
         except Unrecordable as error:
             reply["problem"] = f"Its result cannot be recorded: {error}"
         if self.timed_out or step.closed:

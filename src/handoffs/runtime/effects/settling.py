@@ -146,7 +146,11 @@ class Settling:
             replied = delivery.result and delivery.result.plain() == packed.plain
             if not packed.plain and not replied:
                 raise ValueError(f"{found!r} could mean either. Return None if it is not there")
-            return packed.payload
+            with contextlib.suppress(Unrecordable):
+                return packed.payload
+            # Its caller is told which field is lost, unless it expects no such result anyway.
+            is_result = self._target.output.fits(found)
+            return delivery.result or (packed if is_result else Packed(None, run.secrets)).draft
         except Exception as error:
             self._problem = f"Its read-back could not tell ({describe(error, run.secrets)})"
             return None
