@@ -146,6 +146,7 @@ class Wrote(_Record):
     by: str
     value: Payload
     bases: dict[str, Basis] = {}
+    shapes: dict[str, list[Any]] = {}  # likewise, what is new in the text of each key's shape
 
 
 class Seen(_Record):
@@ -192,6 +193,7 @@ class Decided(_Record):
     at: datetime
     by: str | None = None
     answer: Any = None
+    answer_shape: Any = None
 
 
 class Notified(_Record):

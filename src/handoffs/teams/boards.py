@@ -9,6 +9,8 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from handoffs.core.outcomes import Completed, Outcome
+from handoffs.core.packing import Packed
+from handoffs.core.secrets import Secrets
 from handoffs.core.values import equal
 from handoffs.runtime.calls import current_branch
 from handoffs.runtime.state.state import State
@@ -65,9 +67,9 @@ async def blackboard(
     `posts` are the values that the board starts with. A worker's result is its post; None, or a
     repeat of an earlier post of its own, adds nothing.
     """
-    current_branch("hf.blackboard")
+    secrets = current_branch("hf.blackboard").step.run.secrets
     first = [posts] if isinstance(posts, str | dict | BaseModel) else posts
-    board = State(Board(posts=[Post(author="flow", value=each) for each in first]))
+    board = State(Board(posts=[_first_post(each, secrets) for each in first]))
     team = by_name(workers)
 
     async def plan(state: State[Board], briefing: Briefing) -> list[Task]:
@@ -80,6 +82,12 @@ async def blackboard(
     return await _Blackboard(
         name, board, plan, on_posts(done), max_rounds, on_posts(progress), max(len(team), 1)
     ).handed_off()
+
+
+def _first_post(value: Any, secrets: Secrets) -> Post:
+    packed = Packed(value, secrets)
+    # A secret stays as it is, for the state to refuse.
+    return Post(author="flow", value=value if packed.draft.withheld else packed.plain)
 
 
 def _posting(worker: Target[Any], posts: list[Post]) -> Task:

@@ -104,6 +104,8 @@ class Round:
             rests_on, tentative = rests_on | read, tentative + placeholders(shared, read)
         patch, by = {key: result.outcome}, result.worker.name
         write = Write(shared, self._form, patch, {key: expected}, by, rests_on, tentative)
+        if self._form.has_validated(result.worker.output.annotation, key):
+            write.validated = [key]
         return await write.send(self._caller)
 
     async def _append(self, key: str, result: Result) -> None:

@@ -9,12 +9,19 @@ from collections.abc import Callable, Collection, Mapping
 from types import NoneType, UnionType
 from typing import Annotated, Any, Generic, TypeAlias, TypeVar, Union, get_args, get_origin
 
+import msgspec
 from pydantic import BaseModel, ValidationError
 
+from handoffs.core.classes import path_of
+from handoffs.core.conforming import conformer_for
 from handoffs.core.errors import Unrecordable, UsageError
+from handoffs.core.facts import NO_EVIDENCE
+from handoffs.core.layouts import layout_of
 from handoffs.core.packing import Packed
-from handoffs.core.payloads import encode, explain
+from handoffs.core.payloads import Payload, decode, encode, explain
 from handoffs.core.secrets import Secrets
+from handoffs.core.unpacking import FindEvidence, Reader
+from handoffs.runtime.state.validation import has_independent_keys
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -43,11 +50,14 @@ class Form(Generic[M]):
         for key, field in self.model.model_fields.items():
             if field.exclude or key == "apply":
                 raise UsageError(f"A state cannot hold {self.name}.{key}. Rename or include it.")
+        for key in self.initial.model_extra or ():
+            raise UsageError(f"A state cannot hold {self.name}.{key}. Declare it as a field.")
+        self._reader = Reader(self.model)
         merges = merge if isinstance(merge, Mapping) else dict.fromkeys(self.keys, merge)
         self.check_keys(merges, "merge=")
         self.merges = {key: _with_key(key, each) for key, each in merges.items() if each}
         self._always: Collection[str] = self.keys
-        if _has_independent_keys(self.model.__pydantic_core_schema__):
+        if has_independent_keys(self.model.__pydantic_core_schema__):
             self._always = {
                 k for k, field in self.model.model_fields.items() if field.is_required()
             }
@@ -64,20 +74,53 @@ class Form(Generic[M]):
             )
 
     def plain(self, value: M, secrets: Secrets) -> dict[str, Any]:
+        plain = Packed(value, secrets).plain
+        return {key: plain[key] for key in self.keys if key in plain}
+
+    def pack(self, value: M, secrets: Secrets) -> tuple[dict[str, Any], dict[str, str]]:
+        """Each key's JSON, and its shape as text, which is empty if it is read by validation."""
         packed = Packed(value, secrets)
         if packed.payload.withheld:
             raise Unrecordable("it holds a secret, and state is recorded. Pass secrets in `deps=`.")
-        return {key: packed.plain[key] for key in self.keys if key in packed.plain}
+        kind, _, *rest = packed.payload.shape
+        given = packed.plain if isinstance(packed.plain, dict) else {}
+        plain = {key: given[key] for key in self.keys if key in given}
+        if kind != "object":
+            return plain, dict.fromkeys(plain, "")
+        signature, shapes = rest[0], dict(*rest[1:2])
+        for key in set(self.keys) - plain.keys():  # a serializer left it out
+            alone = Packed(getattr(value, key), secrets)
+            plain[key], shapes[key] = alone.plain, alone.payload.shape
+        return plain, {key: encode([signature, shapes.get(key)]).decode() for key in plain}
 
-    def build(self, plain: Mapping[str, Any]) -> M:
+    def build(
+        self,
+        plain: Mapping[str, Any],
+        shapes: Mapping[str, str],
+        evidence: FindEvidence = lambda id: NO_EVIDENCE,
+    ) -> M:
         """A new instance, which shares nothing with any other."""
+        layout = layout_of(self.model)
+        assert layout
         known = {key: plain[key] for key in self.keys if key in plain}
-        return self.model.model_validate_json(encode(known), by_alias=False, by_name=True)
-
-    def patched(self, plain: Mapping[str, Any], patch: Mapping[str, Any]) -> M:
-        current = self.build(plain)
-        fields = {key: getattr(current, key) for key in self.keys if key in plain} | dict(patch)
-        return self.model.model_validate(fields, by_alias=False, by_name=True)
+        json = encode(known)
+        exact = {key: decode(shapes[key]) for key in known if shapes.get(key)}
+        validated = None
+        if len(exact) < len(known):
+            validated = self.model.model_validate_json(json, by_alias=False, by_name=True)
+        # Keys were written at different times, and the model may have changed between.
+        changed = {
+            key
+            for key, (signature, _) in exact.items()
+            if signature != layout.signature and key in layout.changed_since(signature)
+        }
+        inner = {key: shape for key, (_, shape) in exact.items() if shape is not None}
+        shape = ["object", path_of(self.model), layout.signature_without(changed), inner]
+        value: M = self._reader.read(Payload(msgspec.Raw(json), shape), evidence)
+        if validated is None:
+            return value
+        vars(validated).update({key: vars(value)[key] for key in exact})
+        return validated
 
     def answer_type(self, key: str) -> Any:
         """A key's type with its markers, less the None that stands for "no answer yet"."""
@@ -88,33 +131,17 @@ class Form(Generic[M]):
             annotation = functools.reduce(operator.or_, kinds)
         return Annotated[annotation, *field.metadata] if field.metadata else annotation
 
+    def has_validated(self, annotation: Any, key: str) -> bool:
+        """Whether a result of this type has been through the validators in this key's type."""
+        conformer = conformer_for(annotation) if annotation == self.answer_type(key) else None
+        return bool(conformer and conformer.has_validators)
+
     def blank(self, key: str, initial: Callable[[], M]) -> Any:
         """What stands in for a hidden entry: its default, or else its initial value."""
         field = self.model.model_fields[key]
         if field.is_required() or key not in self.initial.model_fields_set:
             return getattr(initial(), key)
         return field.get_default(call_default_factory=True, validated_data=dict(initial()))
-
-
-def _has_independent_keys(schema: Any) -> bool:
-    """Whether none of a model's own code, such as a validator, can see two keys at once."""
-    model = schema["schema"] if schema["type"] == "definitions" else schema
-    return (
-        model["type"] == "model"
-        and model["schema"]["type"] == "model-fields"
-        and not any(map(model.get, ("custom_init", "post_init", "serialization")))
-        and not _sees_other_fields(schema)
-    )
-
-
-def _sees_other_fields(schema: Any) -> bool:
-    if isinstance(schema, dict):
-        return (
-            schema.get("type") == "with-info"
-            or any(map(schema.get, ("is_field_serializer", "default_factory_takes_data")))
-            or any(map(_sees_other_fields, schema.values()))
-        )
-    return isinstance(schema, list | tuple) and any(map(_sees_other_fields, schema))
 
 
 def _with_key(key: str, merge: Any) -> Callable[[Any, Any], Any]:

@@ -10,11 +10,11 @@ import asyncio
 import bisect
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from handoffs.core.deltas import Delta
+from handoffs.core.deltas import delta
 from handoffs.core.facts import NO_EVIDENCE, Evidence
 from handoffs.core.outcomes import Cause, Completed, cause
 from handoffs.core.payloads import Payload, encode
@@ -24,6 +24,7 @@ from handoffs.ledger.records import Seen, Wrote
 if TYPE_CHECKING:
     from handoffs.runtime.branches import Branch
     from handoffs.runtime.runs import Run
+    from handoffs.runtime.state.forms import Form, M
     from handoffs.runtime.steps import Step
 
 _NO_BRANCH = "-"  # of a record that only names keys, and stands for no look
@@ -59,6 +60,7 @@ class Shared:
     def __init__(self, run: Run, id: str) -> None:
         self.run, self.id = run, id
         self.versions = Versions()
+        self.shapes = Versions()  # of each key's value, as text
         self.writes: list[Wrote] = []
         self.lock = threading.RLock()  # a `def` worker reads from a thread
         self.supervisors: set[str] = set()  # the steps from which stale entries are hidden
@@ -162,6 +164,13 @@ class Shared:
                 step.announce()
                 self.run.append(seen)
 
+    def value(self, form: Form[M], version: int, keys: Collection[str] | None = None) -> M:
+        """A copy of one version. Given `keys`, its other keys may be at their defaults."""
+        with self.lock:
+            plain, shapes = self.versions.plain(version), self.shapes.plain(version)
+        part = plain if keys is None else form.part(plain, keys)
+        return form.build(part, shapes, self.run.history.evidence_of)
+
     def evidence(self, version: int) -> Evidence:
         if version not in self._evidence:
             log = self.run.history.steps.get(self.writes[version].step) if version else None
@@ -176,10 +185,23 @@ class Shared:
     # Writing
 
     def write(
-        self, step: Step, by: str, deltas: Mapping[str, Delta], bases: dict[str, Basis]
+        self,
+        step: Step,
+        by: str,
+        plain: Mapping[str, Any],
+        shapes: Mapping[str, str],
+        bases: dict[str, Basis],
     ) -> int:
+        """Record what is new in these keys."""
+        old, old_shapes = self.versions.plain(), self.shapes.plain()
+        deltas = {key: delta(old.get(key), it) for key, it in plain.items()}
+        reshaped = {
+            key: delta(old_shapes.get(key), shapes[key])
+            for key in plain
+            if shapes[key] != old_shapes.get(key, "")
+        }
         version, value = len(self.writes), Payload(msgspec.Raw(encode(deltas)))
-        record = Wrote(self.id, step.id, by, value, bases)
+        record = Wrote(self.id, step.id, by, value, bases, reshaped)
         self._evidence[version] = step.evidence() if version else NO_EVIDENCE
         if asyncio._get_running_loop() is self.run.loop:
             self.flush()
@@ -193,6 +215,7 @@ class Shared:
     def _take_in(self, record: Wrote, lineage: Iterable[str]) -> None:
         deltas = record.value.plain()
         self.versions.add(deltas, record.bases)
+        self.shapes.add(record.shapes, {})
         self.writes.append(record)
         answered = self.versions.feedback(deltas.keys())
         for reads in filter(None, map(self._reads.get, lineage)):

@@ -48,6 +48,7 @@ class State(Generic[M]):
     """
 
     __slots__ = ("_built", "_form", "_id", "_run", "_shared")
+    __recorded_by_name__ = True  # its values are in the ledger already
 
     if TYPE_CHECKING:  # at run time, a field of the model that has one of these names wins
         value: M
@@ -62,9 +63,10 @@ class State(Generic[M]):
         self._shared: Shared | None = None  # of the run that used it last
         self._built: tuple[Shared, int, dict[str, Any]] | None = None  # its immutable values
         try:
-            plain = form.plain(form.initial, Secrets(b""))
+            form.pack(form.initial, Secrets(b""))
         except Unrecordable as error:
             raise Unrecordable(f"The initial {form.name} cannot be recorded: {error}") from None
+        plain = form.plain(form.initial, Secrets(b""))
         given = {key: plain[key] for key in form.initial.model_fields_set if key in plain}
         identity: list[Any] = [name, given]
         branch = _open_branch()
@@ -81,7 +83,7 @@ class State(Generic[M]):
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
-        """As an input it is recorded by name: its values are in the ledger already."""
+        """As an input it is recorded by name."""
         as_name = core_schema.plain_serializer_function_ser_schema(lambda it: {"state": it._id})
         return core_schema.no_info_plain_validator_function(_only_live, serialization=as_name)
 
@@ -95,8 +97,7 @@ class State(Generic[M]):
                 raise UsageError(f"Two states of {self._form.name} look alike. Give one a `name=`.")
             shared.maker = self
             if not shared.writes:
-                plain = self._form.plain(self._form.initial, run.secrets)
-                shared.write(branch.step, "", {key: ["set", it] for key, it in plain.items()}, {})
+                shared.write(branch.step, "", *self._form.pack(self._form.initial, run.secrets), {})
         return shared
 
     # Reading
@@ -158,6 +159,7 @@ class State(Generic[M]):
         """
         caller = current_branch("state.apply")
         shared, step = self._in(caller), caller.step
+        is_validated = isinstance(patch, self._form.model)
         if isinstance(patch, BaseModel):
             patch = {key: value for key, value in patch if key in patch.model_fields_set}
         if not isinstance(patch, Mapping):
@@ -172,6 +174,7 @@ class State(Generic[M]):
             if seen > shared.versions.latest:
                 raise UsageError(f"The state has no version {seen} yet. Pass `state.version`.")
         write = Write(shared, self._form, dict(patch), expected, step.target.name)
+        write.validated = list(patch) if is_validated else ()
         if step.target.kind == "worker":
             write.rests_on, write.grounds = shared.reads_of(step.id), _grounds(shared, caller)
             write.inference = not step.tally.grounded
@@ -245,8 +248,7 @@ class Snapshot(Generic[M]):
     def _build(self, version: int) -> M:
         if self._shared is None:
             return self._form.initial.model_copy(deep=True)
-        with self._shared.lock:
-            return self._form.build(self._shared.versions.plain(version))
+        return self._shared.value(self._form, version)
 
     def _value(self, key: str) -> Any:
         shared, built = self._shared, self._state._built
@@ -257,11 +259,10 @@ class Snapshot(Generic[M]):
         known = built[2]
         if key in known:
             return known[key]
-        with shared.lock:
-            part = self._form.part(shared.versions.plain(self.version), [key])
-            value = self._form.build(part)
-        known |= {name: it for name, it in value if name in part and type(it) in _IMMUTABLE}
-        return getattr(value, key)
+        value = getattr(shared.value(self._form, self.version, [key]), key)
+        if type(value) in _IMMUTABLE:
+            known[key] = value
+        return value
 
     def _blank(self, key: str) -> Any:
         return self._form.blank(key, lambda: self._build(0))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from handoffs.core.deltas import delta
 from handoffs.core.errors import Unrecordable, UsageError
 from handoffs.core.outcomes import BaseOutcome, Completed, Outcome, Stop
 from handoffs.core.packing import Packed
@@ -18,6 +18,7 @@ from handoffs.runtime.durable import Note
 from handoffs.runtime.faults import describe
 from handoffs.runtime.state.forms import Form
 from handoffs.runtime.state.shared import Shared
+from handoffs.runtime.state.validation import patched
 from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import Call
 
@@ -39,6 +40,7 @@ class Write:
     tentative: Sequence[str] = ()
     grounds: Sequence[Outcome[Any]] = ()  # whose evidence the plain values in the patch have
     inference: bool = True  # of those plain values
+    validated: Collection[str] = ()  # the keys whose values have been through their validators
 
     async def send(self, caller: Branch) -> Outcome[int]:
         """Its outcome, whose value is the state's new version."""
@@ -76,26 +78,34 @@ class Write:
         if problem := shared.outdated(rests_on):
             message = f"The result of {self.by} rests on {problem}. Read again, and redo it."
             raise Stop("stale", "stale_version", message)
-        whole = versions.plain()
+        whole, old_shapes = versions.plain(), shared.shapes.plain()
         before = form.part(whole, values)
-        untouched = whole.keys() - before.keys()
-        conflicts = versions.replaced(self.expected)
+        conflicts, validated = versions.replaced(self.expected), self.validated
         if conflicts:
-            values |= self._merged(step, conflicts, before, values)
-        after = form.plain(form.patched(before, values), step.run.secrets)
-        after = {key: value for key, value in after.items() if key not in untouched}
-        form.build(after)  # a model inside the patch may have been changed since it was validated
-        deltas, bases = {}, {}
-        for key, value in after.items():
-            same = key in before and encode(before[key]) == encode(value)
+            # So that a merge gets two values of one kind. Some are valid only once merged.
+            with contextlib.suppress(ValueError):
+                proposed = patched(form.model, self._present(values), values, validated)
+                values, validated = {key: getattr(proposed, key) for key in values}, list(values)
+            values |= self._merged(step, conflicts, values)
+        value = patched(form.model, self._present(values), values, validated)
+        after, shapes = form.pack(value, step.run.secrets)
+        written, bases = {}, {}
+        for key in filter(lambda key: key in before or key not in whole, after):
+            same = key in before and encode(before[key]) == encode(after[key])
+            same = same and _alike(old_shapes.get(key, ""), shapes[key])
             if key in values or not same:  # a validator may change further keys
-                deltas[key] = delta(before.get(key), value)
+                written[key] = after[key]
                 bases[key] = self._basis(step, key, rests_on, same, key in conflicts)
-        return shared.write(step, self.by, deltas, bases)
+        return shared.write(step, self.by, written, shapes, bases)
 
-    def _merged(
-        self, step: Step, keys: list[str], before: dict[str, Any], values: dict[str, Any]
-    ) -> dict[str, Any]:
+    def _present(self, keys: Collection[str]) -> dict[str, Any]:
+        """A copy of as much of the state as validating these keys needs."""
+        versions = self.shared.versions
+        value = self.shared.value(self.form, versions.latest, keys)
+        needed = self.form.part(versions.plain(), keys)
+        return {key: getattr(value, key) for key in self.form.keys if key in needed}
+
+    def _merged(self, step: Step, keys: list[str], values: dict[str, Any]) -> dict[str, Any]:
         form = self.form
         if unmerged := {key: self.expected[key] for key in keys if key not in form.merges}:
             assert step.parent
@@ -106,10 +116,10 @@ class Write:
                 "Read again and redo it, or give the state a `merge=`."
             )
             raise Stop("stale", "stale_version", message)
-        current, merged = form.build(before), {}
+        current, merged = self._present(keys), {}
         for key in keys:
             try:
-                merged[key] = form.merges[key](getattr(current, key), values[key])
+                merged[key] = form.merges[key](current[key], values[key])
                 if merged[key] is None and values[key] is not None:
                     raise TypeError("it returned None")
             except Exception as error:
@@ -135,6 +145,11 @@ class Write:
             if self.shared.evidence(other.version):
                 step.tally.rest_on(self.shared.carrier(other.version))
         return basis
+
+
+def _alike(shape: str, other: str) -> bool:
+    """Whether equal JSON stands for equal values, which a serializer may have rounded."""
+    return shape in (other, "") or '["instead",' not in shape + other
 
 
 def _value_of(key: str, given: Any) -> Any:
