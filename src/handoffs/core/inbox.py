@@ -50,6 +50,7 @@ class InboxItem(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     before: tuple[Fact, ...] = ()
     state: ItemState = "open"
     answer: Any = None
+    answer_shape: Any = None  # if code gave the answer as an object
     by: str | None = None
     decided_at: datetime | None = None
 

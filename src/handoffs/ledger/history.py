@@ -255,6 +255,7 @@ class History:
 def decided(item: InboxItem, decision: Decided) -> InboxItem:
     if decision.by is None:
         return msgspec.structs.replace(item, state=decision.state)
+    answer = {"answer": decision.answer, "answer_shape": decision.answer_shape}
     return msgspec.structs.replace(
-        item, state=decision.state, answer=decision.answer, by=decision.by, decided_at=decision.at
+        item, state=decision.state, by=decision.by, decided_at=decision.at, **answer
     )

@@ -77,8 +77,8 @@ class Desk:
 
     async def answer(self, id: str, value: Any, by: str | None) -> InboxItem:
         item, _ = await self.item(id)
-        plain = self._checked(value, item).plain if item.kind in _ANSWERED else None
-        return await self._decide(id, _ANSWERED, "answered", by, plain)
+        packed = self._checked(value, item) if item.kind in _ANSWERED else self._checked(None, None)
+        return await self._decide(id, _ANSWERED, "answered", by, packed.plain, packed.payload.shape)
 
     async def extend(self, id: str, amounts: Mapping[str, Any], by: str | None) -> InboxItem:
         given = {name: amount for name, amount in amounts.items() if amount is not None}
@@ -164,7 +164,13 @@ class Desk:
                     break
 
     async def _decide(
-        self, id: str, kinds: Sequence[ItemKind], state: ItemState, by: str | None, answer: Any
+        self,
+        id: str,
+        kinds: Sequence[ItemKind],
+        state: ItemState,
+        by: str | None,
+        answer: Any,
+        shape: Any = None,
     ) -> InboxItem:
         while True:
             item, version = await self.item(id)
@@ -175,7 +181,7 @@ class Desk:
                 return item  # the same decision, delivered twice
             if item.state != "open" and (item.state, state) != ("approved", "denied"):
                 raise UsageError(_too_late(item))
-            decision = Decided(id, state, self._clock.datetime(), who(by), answer)
+            decision = Decided(id, state, self._clock.datetime(), who(by), answer, shape)
             item = decided(item, decision)
             if await self.tell(item.run, [decision], [Put(cell_for(item), version)]):
                 return item

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import dataclasses
 import itertools
@@ -9,11 +10,15 @@ from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Any, ClassVar, TypeVar, overload
 
-from handoffs.core.errors import UsageError
+import msgspec
+
+from handoffs.core.conforming import conformer_for
+from handoffs.core.errors import Unrecordable, UsageError
 from handoffs.core.facts import Evidence
-from handoffs.core.inbox import action_of, denial
+from handoffs.core.inbox import InboxItem, action_of, denial
 from handoffs.core.outcomes import BaseOutcome, Completed, NotCompleted, Reason, result_of
-from handoffs.core.payloads import decode, encode, explain
+from handoffs.core.payloads import Payload, decode, encode, explain
+from handoffs.core.unpacking import Reader
 from handoffs.ledger.records import StepKind
 from handoffs.runtime import alarms
 from handoffs.runtime.branches import BRANCH, Branch, single_call
@@ -126,13 +131,23 @@ async def ask_person(
                 step, "question", text, str(round), about=shown, schema=schema, evidence=facts
             )
             try:
-                return parse(encode(item.answer))
+                return _answer_in(item, parse, annotation)
             except ValueError as error:  # a rule that the schema could not express
                 text = f"{step.call.plain['question']} (The last answer failed: {explain(error)}.)"
 
     target = _Question("ask", wait)
     target.output = Output(annotation, trusted=True)
     return await target.recorded(caller, question=question, about=about)
+
+
+def _answer_in(item: InboxItem, parse: Callable[[bytes], Any], annotation: Any) -> Any:
+    """An answer is validated once: not again if code gave it as a finished object."""
+    json = encode(item.answer)
+    if item.answer_shape is not None and (conformer := conformer_for(annotation)):
+        with contextlib.suppress(Unrecordable, ValueError):  # its JSON may fit all the same
+            given = Reader(annotation).read(Payload(msgspec.Raw(json), item.answer_shape))
+            return conformer.convert(given)
+    return parse(json)
 
 
 async def ask_approval(caller: Branch, name: str, arguments: dict[str, Any]) -> str | None:
