@@ -88,6 +88,8 @@ class Toolbox:
                 return self._handles.notice(self._handles.open(**arguments))
             if not isinstance(tool, TargetTool):
                 return arguments
+            if facts:
+                arguments |= self._handles.contents(json_of(call), tool.types)
             bound = tool.target.bind(*tool.split(arguments), run.secrets, run.deps)
         except (ValidationError, Unrecordable, WrongArguments) as error:
             return tell_wrong_arguments(error, run.secrets)

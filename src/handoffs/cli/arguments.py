@@ -18,6 +18,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from handoffs.cli.drawing.screen import Line, Screen
 from handoffs.cli.drawing.wording import block, table
 from handoffs.cli.loading import Flow
+from handoffs.core.conforming import conformer_for
 from handoffs.core.errors import UsageError
 from handoffs.core.payloads import encode, explain
 from handoffs.runtime.typed import expected, meanings
@@ -82,7 +83,8 @@ class _Argument:
         items = [_read(text, self._item) for text in given]
         kind = _bare(self._annotation)
         is_lazy = (typing.get_origin(kind) or kind) in (abc.Iterable, abc.Collection)
-        return items if is_lazy else TypeAdapter(self._annotation).validate_python(items)
+        conform = None if is_lazy else conformer_for(self._annotation)  # the items are validated
+        return conform(items) if conform else items
 
 
 def _bare(annotation: Any) -> Any:

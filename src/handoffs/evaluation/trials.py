@@ -29,6 +29,7 @@ from handoffs.runtime.budgets import Account
 from handoffs.runtime.calls import settle
 from handoffs.runtime.drivers import Entry
 from handoffs.runtime.functions import FunctionTarget
+from handoffs.runtime.results import Output
 from handoffs.runtime.runtime import Runtime, run_id
 from handoffs.runtime.sources import Source
 from handoffs.runtime.steps import Step
@@ -244,7 +245,8 @@ def _call_for(contender: Contender, case: Case, run: str, secrets: Secrets) -> C
 
 
 def _input(plain: Any, types: Any, declared: Any, evidence: Mapping[str, Evidence]) -> Any:
-    if types is None:  # as when a model gave it, a person wrote it, or it was a secret
+    if types is None and not Output(declared).fits(plain, unchecked=False):
+        # As when a model gave it, a person wrote it, or it was a secret
         with contextlib.suppress(Exception):  # a handoff does not hold inputs to their types
             return adapter_for(declared).validate_json(encode(plain))
     return rebuilt(plain, types, Reader(declared), lambda id: evidence.get(id, NO_EVIDENCE))

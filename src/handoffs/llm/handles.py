@@ -10,13 +10,14 @@ from typing import Annotated, Any
 from msgspec import DecodeError
 from pydantic import Field
 
-from handoffs.core.artifacts import as_text, field_in, matches, span
+from handoffs.core.artifacts import as_text, field_in, handles_in, matches, span
 from handoffs.core.outcomes import Outcome, result_of
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import decode, encode
 from handoffs.llm.tools import Tool
 from handoffs.runtime import artifacts
 from handoffs.runtime.artifacts import Artifact
+from handoffs.runtime.results import Output
 from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import Target
 
@@ -119,6 +120,18 @@ class Handles:
             for name, value in given.items()
         }
         return encode(filled).decode(), [artifacts.carrier(self._step.run, id) for id in named]
+
+    def contents(self, json: str, types: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments given by handle that are of their types as stored, with no validation."""
+        given, found = decode(json) if handles_in(json) else {}, {}
+        for name in types.keys() & given:
+            ids = given[name] if isinstance(given[name], list) else [given[name]]
+            if ids and all(isinstance(id, str) and id in self.held for id in ids):
+                values = [artifacts.content_of(self._step.run.history, id) for id in ids]
+                value = values if ids is given[name] else values[0]
+                if type(value) is not str and Output(types[name]).fits(value, unchecked=False):
+                    found[name] = value
+        return found
 
     def _fill(self, value: Any, wanted: Any, for_model: bool) -> Any:
         if isinstance(value, list):

@@ -22,6 +22,7 @@ from handoffs.llm.prompts import tell_outcome, tell_wrong_arguments
 from handoffs.runtime.branches import BRANCH, Branch
 from handoffs.runtime.calls import settle
 from handoffs.runtime.durable import ask_approval
+from handoffs.runtime.functions import FunctionTarget
 from handoffs.runtime.sources import Source
 from handoffs.runtime.steps import Step
 from handoffs.runtime.tally import Lack
@@ -46,6 +47,7 @@ class ToolCalls:
         self.can_open = False  # the agent's model is offered the tool that opens handles
         self.asked_for: set[str] = set()  # the tools that some model has called
         self._handed: dict[str | None, list[Any]] = {}  # the facts behind each call's handles
+        self._by_handle: dict[str | None, str] = {}  # the arguments of each call that has handles
         self._failures: set[str] = set()  # our words for failed calls of tools that end an agent
 
     def open(self, json: str) -> str:
@@ -67,8 +69,10 @@ class ToolCalls:
             for name, form in schema.get("properties", {}).items()
         }
         # A nested agent cannot open handles, so it gets their content.
-        json, self._handed[call_id] = self.handles.filled_in(json, types, for_model=False)
-        return json
+        filled, self._handed[call_id] = self.handles.filled_in(json, types, for_model=False)
+        if self._handed[call_id]:
+            self._by_handle[call_id] = json
+        return filled
 
     def wrong_arguments(self, tool: Tool, error: Exception) -> Told:
         text = tell_wrong_arguments(error, self._step.run.secrets)
@@ -124,6 +128,10 @@ class ToolCalls:
             call = target.bind((invocation.run,), invocation.arguments, run.secrets, run.deps)
         else:
             call = target.bind(invocation.args, invocation.kwargs, run.secrets, run.deps)
+        json = self._by_handle.pop(invocation.call_id, None)
+        if json and isinstance(target, FunctionTarget):
+            named = {**call.named, **self.handles.contents(json, target.signature.types)}
+            call = target.changed(self_=()).rebind(named, run.secrets, run.deps)
         call.outcomes += self._handed.pop(invocation.call_id, [])
         call.model_writes = self._guard.models.writes_beside(invocation.call_id)
         return call
