@@ -82,7 +82,10 @@ def test_an_object_that_has_been_used_is_the_same():
 
 
 def test_only_paths_that_both_have_count():
-    assert differing(of({"db": "a"}, settings_only=True), of({"db": "a", "x": 1}, settings_only=True)) == []
+    assert (
+        differing(of({"db": "a"}, settings_only=True), of({"db": "a", "x": 1}, settings_only=True))
+        == []
+    )
     assert differing({"to": CHANGING}, of("a")) == differing(of("a"), {"to": CHANGING}) == []
 
 

@@ -1,10 +1,18 @@
 import base64
+import collections
 import dataclasses
+import functools
+import hmac
+import json
+import types
+from typing import Annotated
 
 import pytest
 from pydantic import BaseModel, SecretBytes, SecretStr
 
 import handoffs as hf
+from handoffs.core.logs import logger
+from handoffs.core.outcomes import Reason
 from handoffs.core.secrets import Secrets
 from tests.support import across_a_park, answer_all, handed_off
 
@@ -114,20 +122,128 @@ def test_a_stand_in_tells_secrets_apart_only_under_one_key():
     assert len({one.stand_in(WORD), one.stand_in(WORD + "!"), other.stand_in(WORD)}) == 3
 
 
-@pytest.mark.parametrize(
-    "message",
-    [
-        "postgresql://app:{}@db/prod refused",
-        "GET /v1?api_key={}&page=2",
-        "Authorization: Bearer A{}",
-        "Incorrect API key: sk-{}",
-    ],
-)
-def test_a_credential_in_an_error_is_masked(message):
-    scrubbed = Secrets(b"key").scrub(message.format(WORD))
-    assert (WORD in scrubbed, "<secret>" in scrubbed) == (False, True)
+class Plain:
+    def __init__(self):
+        self._token = SECRET
+
+    @property
+    def costly(self):
+        pytest.fail("a property was called")
+
+    def __getattr__(self, name):
+        pytest.fail("its own code was called")
 
 
-def test_ordinary_words_are_not_masked():
-    message = "Basic authentication failed at https://example.com:8080/a: the token expired"
-    assert Secrets(b"key").scrub(message) == message
+class Slotted:
+    __slots__ = ("__token", "unset")
+
+    def __init__(self):
+        self.__token = SECRET
+
+
+class Private(BaseModel):
+    _token: SecretStr = SECRET
+
+
+HOLDERS = [
+    Plain(),
+    Slotted(),
+    Private(),
+    types.SimpleNamespace(inner=[types.SimpleNamespace(token=SECRET)]),
+    types.MappingProxyType({"a": {SECRET}}),
+    collections.ChainMap({"a": collections.deque([SECRET])}),
+    functools.partial(print, SECRET),
+]
+
+
+@pytest.mark.parametrize("number", range(len(HOLDERS)))
+@pytest.mark.parametrize("given_as", ["deps", "argument"])
+async def test_a_secret_is_found_in_any_object(ledger, number, given_as):
+    holder = [HOLDERS[number]]
+
+    @hf.source(context="client")
+    async def read(client):
+        return f"signed with {WORD}"
+
+    @hf.flow
+    async def flow():
+        return await (read() if given_as == "deps" else read(holder))
+
+    outcome = await hf.run(flow, deps={"client": holder} if given_as == "deps" else None)
+    assert (outcome.value, leaked(ledger)) == (f"signed with {WORD}", False)
+
+
+def test_the_search_is_bounded_and_reaches_settings_beside_a_large_client():
+    client = types.SimpleNamespace(rows=[[number] for number in range(50_000)])
+    client.itself = client
+    secrets = Secrets()
+    secrets.learn({"client": client, "settings": Settings([Login(password=WORD)])})
+    assert secrets.known == {WORD}
+
+
+async def test_an_error_is_cleared_of_a_secret_that_its_code_had_at_hand(ledger):
+    @hf.source
+    async def connect():
+        crash(SECRET.get_secret_value())
+
+    assert ((await hf.run(connect)).status, leaked(ledger)) == ("failed", False)
+
+
+class Checked(BaseModel):
+    total: Annotated[str, hf.Recomputed(lambda _: "another")]
+
+
+@pytest.mark.parametrize("path", ["answer", "check", "claim", "effect", "read-back", "reason"])
+async def test_each_way_that_an_error_takes_is_cleared(ledger, path):
+    def fail(*_):
+        raise KeyError(f"Config(password='{WORD}')")
+
+    @hf.effect(settle=0.01)
+    async def write():
+        if path == "effect":
+            fail()
+
+    write.read_back(lambda: fail())
+
+    @hf.worker
+    async def claims() -> Checked:
+        return Checked(total=WORD)
+
+    targets = {
+        "answer": hf.source(lambda: fail(), name="read", answers=[KeyError]),
+        "check": hf.worker(lambda: 1, name="work", checks=[fail]),
+        "claim": claims,
+        "reason": hf.worker(lambda: hf.Failed(reason=Reason("own", f"pwd={WORD}")), name="own"),
+    }
+    outcome = await hf.run(targets.get(path, write), deps=SECRET if path == "claim" else None)
+    assert outcome.status != "completed"
+    assert (leaked(ledger), WORD in repr(outcome)) == (False, False)
+
+
+def test_a_logged_message_and_its_traceback_are_cleared(caplog):
+    try:
+        crash(SECRET.get_secret_value())
+    except ValueError:
+        logger("handoffs.bridge.x").exception("Lost %s", f"redis://:{WORD}@cache")
+    assert "Lost redis://:<secret>@cache" in caplog.text
+    assert "ValueError: could not log in with <secret>" in caplog.text
+
+
+def test_a_stand_in_is_what_stored_ledgers_hold():
+    secrets = Secrets(b"key", [f" {WORD}\n", "battery"])
+    stand_in = hmac.digest(b"key", f" {WORD}\n".encode(), "sha256").hex()[:24]
+    assert secrets.withhold(f"a {WORD}\nb") == f"a<secret {stand_in}>b"
+
+
+def test_json_stays_json():
+    secrets = Secrets(known=["123456", 'a"b\\cd\\'])
+    given = {"n": 123456, "s": "pin 123456", "t": 'a"b\\cd\\"'}
+    withheld = json.loads(secrets.withhold_in_json(json.dumps(given).encode()))
+    assert withheld == {"n": 123456, "s": "pin <secret>", "t": '<secret>"'}
+    error = {"password": "hunter2", "said": ["Bearer of bad news", "pwd=hunter2"], "code": 7}
+    cleared = {"password": "<secret>", "said": ["Bearer of bad news", "pwd=<secret>"], "code": 7}
+    assert secrets.scrub_data(error) == cleared
+
+
+def test_an_error_is_cut_after_it_is_cleared():
+    assert Secrets(known=[WORD]).scrub(f"{WORD} " * 10**5, 12) == "<secret> <se"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import logging
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, Unpack, overload
 
 from handoffs.adapters.outside import Options, OutsideEffect, OutsideWorker, Settings
 from handoffs.core.effects import UNWRITTEN
 from handoffs.core.errors import how_to_install
+from handoffs.core.logs import logger
 from handoffs.core.outcomes import NotCompleted, Status, Stop, cause
 from handoffs.ledger.records import Late
 from handoffs.runtime.calls import settle
@@ -40,7 +40,7 @@ _ENDINGS: dict[str, tuple[Status, str]] = {
     "unspecified": ("unknown", "is in no known state"),
 }
 
-log = logging.getLogger("handoffs")
+log = logger()
 
 
 class _Options(Options, total=False):

@@ -15,10 +15,11 @@ from a2a.helpers import new_data_part
 from a2a.utils import errors
 from google.protobuf.json_format import MessageToDict
 
-from handoffs.adapters.outside import Credentials, Settings
+from handoffs.adapters.outside import Settings, opened
 from handoffs.core.effects import NotApplied
 from handoffs.core.errors import UsageError
 from handoffs.core.payloads import encode
+from handoffs.core.secrets import Secrets
 from handoffs.runtime import tracing
 from handoffs.runtime.faults import describe, http_status, retry_after
 from handoffs.runtime.runs import Run
@@ -42,7 +43,8 @@ _REFUSALS = (
     errors.VersionNotSupportedError,
 )
 _REFUSING_STATUSES = (401, 403, 404, 405, 413, 415, 429)
-_ENDED = ("completed", "failed", "rejected", "canceled")
+_FAILED = ("failed", "rejected", "canceled")
+_ENDED = ("completed", *_FAILED)
 
 _tls = functools.cache(httpx.create_ssl_context)
 
@@ -81,9 +83,9 @@ class Server:
         """Raises `RemoteError`, and `Refused` if no message can have been taken."""
         session, secrets = None, run.secrets
         try:
-            secrets = Credentials(run, self._headers)
+            headers, secrets = opened(run, self._headers)
             async with httpx.AsyncClient(
-                headers={"Accept-Encoding": "identity", **tracing.carrier(), **secrets.values},
+                headers={"Accept-Encoding": "identity", **tracing.carrier(), **headers},
                 timeout=httpx.Timeout(read_s, connect=_CONNECT_S),
                 verify=_tls(),
                 event_hooks={"response": [_bound]},
@@ -157,7 +159,7 @@ async def _bound(response: httpx.Response) -> None:
 
 
 class Session:
-    def __init__(self, client: Client, card: types.AgentCard, secrets: Credentials) -> None:
+    def __init__(self, client: Client, card: types.AgentCard, secrets: Secrets) -> None:
         self._client, self._card, self._secrets = client, card, secrets
 
     async def send(self, message_id: str, inputs: dict[str, Any], task: str = "") -> str | Seen:
@@ -210,7 +212,7 @@ class Session:
         try:
             await self._client.cancel_task(types.CancelTaskRequest(id=task))
         except errors.TaskNotCancelableError:
-            if (await self.read(task))["state"] not in ("canceled", "failed", "rejected"):
+            if (await self.read(task))["state"] not in _FAILED:
                 raise
 
     def _seen(self, task: types.Task) -> Seen:
@@ -220,11 +222,12 @@ class Session:
         groups = groups if state == "completed" else []
         parts = [part for group in groups for part in group]
         data = [MessageToDict(part.data) for part in parts if part.HasField("data")]
+        said = _text(status.message.parts)
         return Seen(
             state=state,
             at=status.timestamp.ToNanoseconds(),
             message=withhold(status.message.message_id),
-            said=withhold(_text(status.message.parts)),
+            said=self._secrets.scrub(said) if state in _FAILED else withhold(said),
             text=withhold("\n".join(filter(None, map(_text, groups)))),
             data=withhold(encode(data[0] if len(data) == 1 else data).decode()) if data else "",
             files=[withhold(part.filename) or "a file" for part in parts if part.HasField("raw")],

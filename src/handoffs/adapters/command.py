@@ -7,11 +7,12 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
-from handoffs.adapters.outside import Credentials, Options, OutsideEffect, OutsideWorker, Settings
+from handoffs.adapters.outside import Options, OutsideEffect, OutsideWorker, Settings, opened
 from handoffs.core.effects import NotApplied
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import Status, Stop
 from handoffs.core.payloads import digest, encode
+from handoffs.core.secrets import Secrets
 from handoffs.runtime import tracing
 from handoffs.runtime.calls import settle
 from handoffs.runtime.children import Child
@@ -170,18 +171,18 @@ class _Process:
 
     async def answer(self, call: Call) -> str:
         command = self._command
-        env = Credentials(self._step.run, command.env, os.environ)
+        env, secrets = opened(self._step.run, command.env, os.environ)
         arguments = command.arguments(call)
         try:
             self.child = child = await Child.start(
                 arguments,
                 on_stdout=self._on_stdout,
                 on_stderr=self._on_stderr,
-                env=env.values | {name.upper(): it for name, it in tracing.carrier().items()},
+                env=env | {name.upper(): it for name, it in tracing.carrier().items()},
                 cwd=command.cwd,
             )
         except (OSError, ValueError) as error:
-            happened = env.scrub(f"{command.name} could not be started ({error})")
+            happened = secrets.scrub(f"{command.name} could not be started ({error})")
             raise CommandError("failed", "not_started", happened, "Check its command") from None
         try:
             self._step.result.add_done_callback(
@@ -200,8 +201,8 @@ class _Process:
             if self._countdown:
                 self._countdown.pause()
         if self.why or child.exit_code:
-            raise self._error(child, env)
-        return env.withhold(self._stdout.decode(errors="replace"))
+            raise self._error(child, secrets)
+        return secrets.withhold(self._stdout.decode(errors="replace"))
 
     def _keep_time(self) -> None:
         """Count down its start-up while it is silent, and its time-out from then on."""
@@ -243,9 +244,9 @@ class _Process:
         self._has_started()
         self._stderr = (self._stderr + data)[-_STDERR_BYTES:]
 
-    def _error(self, child: Child, env: Credentials) -> CommandError:
+    def _error(self, child: Child, secrets: Secrets) -> CommandError:
         # Masked before it is cut: the end of a secret would no longer be recognized.
-        stderr = env.scrub(self._stderr.decode(errors="replace")).strip()[-_STDERR_CHARS:]
+        stderr = secrets.scrub(self._stderr.decode(errors="replace")).strip()[-_STDERR_CHARS:]
         how = child.cause.partition(";")[0] + (f"; stderr ends: {stderr}" if stderr else "")
         status, code, fault, option = self.why or ("failed", "exit_code", "failed", "")
         advice = f"Hand it off again, or raise its `{option}=`" if option else "Fix the cause"

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import re
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, TypeAlias, TypedDict, TypeVar
@@ -11,12 +9,12 @@ from typing import Annotated, Any, TypeAlias, TypedDict, TypeVar
 from pydantic import PydanticUserError, SecretStr, TypeAdapter, ValidationError
 
 from handoffs.core.budgets import Budget
+from handoffs.core.credentials import in_settings, without_scheme
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import BaseOutcome, Completed, NotCompleted, Outcome, Stop, cause
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import explain
-from handoffs.core.secrets import CREDENTIAL_NAME, Secrets
-from handoffs.ledger.location import shown
+from handoffs.core.secrets import Secrets
 from handoffs.llm.prompted import Prompted
 from handoffs.runtime.clock import Duration
 from handoffs.runtime.effects.declaring import EffectTarget
@@ -145,28 +143,17 @@ class OutsideEffect(EffectTarget[Any]):
         return Call(self.name, inputs, secrets)
 
 
-class Credentials(Secrets):
-    """The `values` of an environment or of headers, and the means to mask the secret ones.
-
-    They stay apart from the run's secrets, which must be the same on a resume that skips this step.
-    """
-
-    def __init__(self, run: Run, given: Settings, inherited: Mapping[str, str] = {}) -> None:
-        super().__init__(run.ledger.store.key)
-        self.known |= run.secrets.known
-        self.values = dict(inherited)
-        for name, text in inherited.items():
-            is_named_so = len(text) >= _SHORTEST_INHERITED and CREDENTIAL_NAME.search(name)
-            if is_named_so or shown(text) != text:  # such as a ledger's URL with its password
-                self._learn(text)
-        for name, value in (given(run.deps) if callable(given) else given).items():
-            if not isinstance(value, str | SecretStr):
-                raise UsageError(f"{name} is a {type(value).__name__}. Give text or a SecretStr")
-            self.values[name] = text = value if isinstance(value, str) else value.get_secret_value()
-            if isinstance(value, SecretStr) or CREDENTIAL_NAME.search(name):
-                self._learn(text)
-
-    def _learn(self, secret: str) -> None:
-        bare = re.sub(r"(?i)^(bearer|basic|token) ", "", secret).strip()
-        for form in (bare, json.dumps(bare)[1:-1], json.dumps(bare, ensure_ascii=False)[1:-1]):
-            self.stand_in(form)
+def opened(
+    run: Run, given: Settings, inherited: Mapping[str, str] = {}
+) -> tuple[dict[str, str], Secrets]:
+    """An environment or headers as plain text, and the run's secrets with the ones among them."""
+    secret = [it for it in in_settings(inherited.items()) if len(it) >= _SHORTEST_INHERITED]
+    values = {}
+    for name, value in (given(run.deps) if callable(given) else given).items():
+        if isinstance(value, SecretStr):
+            secret.append(value := value.get_secret_value())
+        elif not isinstance(value, str):
+            raise UsageError(f"{name} is a {type(value).__name__}. Give text or a SecretStr")
+        values[name] = value
+    bare = (without_scheme(each).strip() for each in (*secret, *in_settings(values.items())))
+    return {**inherited, **values}, run.secrets.including(bare)

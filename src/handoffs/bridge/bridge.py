@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
@@ -14,6 +13,7 @@ from handoffs.bridge.servers import Server
 from handoffs.bridge.settings import GateSettings, Settings
 from handoffs.bridge.writes.register import Writes
 from handoffs.core.errors import LedgerError
+from handoffs.core.logs import logger
 from handoffs.runtime.gates.gate import Gate
 from handoffs.runtime.runtime import Runtime
 
@@ -23,7 +23,7 @@ _CATCH_UP_S = 1.0
 _SWEEP_S = 6 * 3600.0
 _LAST_RECORDS_S = 2.0
 
-log = logging.getLogger("handoffs.bridge")
+log = logger("handoffs.bridge")
 
 
 class Bridge:

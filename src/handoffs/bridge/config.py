@@ -23,8 +23,8 @@ from handoffs.bridge.settings import (
     Settings,
     ToolSettings,
 )
+from handoffs.core.credentials import is_credential_name
 from handoffs.core.errors import UsageError
-from handoffs.core.secrets import CREDENTIAL_NAME
 from handoffs.mcp.entries import Entry, RemoteEntry, TokenCommand, filled, is_disabled
 from handoffs.mcp.jsonc import Document, Keys
 
@@ -267,9 +267,7 @@ def _resembles_ours(key: str) -> bool:
 def has_credential(entry: RemoteEntry) -> bool:
     url = urlsplit(entry.url)
     names = [*entry.headers, *(name for name, _ in parse_qsl(url.query))]
-    return bool(entry.token or url.username or url.password) or any(
-        map(CREDENTIAL_NAME.search, names)
-    )
+    return bool(entry.token or url.username or url.password) or any(map(is_credential_name, names))
 
 
 def _check_address(entry: RemoteEntry) -> None:

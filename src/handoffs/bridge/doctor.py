@@ -18,6 +18,7 @@ from handoffs.bridge.home import Home
 from handoffs.bridge.launcher import COLD_STARTS, connector
 from handoffs.bridge.settings import ServerSettings, Settings
 from handoffs.core.errors import HandoffsError, UsageError
+from handoffs.core.secrets import Secrets
 from handoffs.mcp.client import list_tools
 from handoffs.mcp.connection import Handler
 from handoffs.mcp.entries import Entry
@@ -96,7 +97,9 @@ def _fix_for_crash(entry: Entry) -> str:
     for word in entry.args:
         is_path = word.endswith(_SCRIPTS) or os.path.isabs(word) or word.startswith(("./", "../"))
         if is_path and not os.path.exists(os.path.join(entry.cwd, word)):
-            return entry.masked(f"Its argument {word} does not exist. Correct its `args`.")
+            return Secrets(known=entry.credentials).scrub(
+                f"Its argument {word} does not exist. Correct its `args`."
+            )
     return "Mend what it complains of. Of your variables, it gets only PATH, HOME and its `env`."
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import time
 from typing import TYPE_CHECKING
 
@@ -19,6 +18,7 @@ from handoffs.bridge.sessions import Session
 from handoffs.bridge.settings import ServerSettings
 from handoffs.bridge.stateless import Stateless
 from handoffs.bridge.uplinks import Uplink
+from handoffs.core.logs import logger
 from handoffs.core.payloads import decode
 from handoffs.mcp import headers, wire
 from handoffs.mcp.eras import Era, Greeting
@@ -43,7 +43,7 @@ class Server:
 
     def __init__(self, bridge: Bridge, name: str, settings: ServerSettings) -> None:
         self.bridge, self.name = bridge, name
-        self.log = logging.getLogger("handoffs.bridge").getChild(name)
+        self.log = logger(f"handoffs.bridge.{name}")
         self._adopt(settings)
         self.launcher = Launcher(self)
         self.uplinks: set[Uplink] = set()

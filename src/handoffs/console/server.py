@@ -14,6 +14,7 @@ from handoffs.console import access, bridge, deciding, looking
 from handoffs.console.ledgers import LEDGERS, Place, Shown
 from handoffs.core.errors import HandoffsError, UsageError
 from handoffs.core.payloads import encode
+from handoffs.core.secrets import Secrets
 from handoffs.ledger.views import View
 
 _HOST = "127.0.0.1"
@@ -42,7 +43,8 @@ def _as_json(view: Callable[[web.Request], Awaitable[View]]) -> Handler:
         try:
             status, data = 200, await view(request)
         except HandoffsError as error:
-            status, data = 400 if isinstance(error, UsageError) else 503, {"error": str(error)}
+            status = 400 if isinstance(error, UsageError) else 503
+            data = {"error": Secrets().scrub(str(error))}
         return web.Response(status=status, body=encode(data), content_type="application/json")
 
     return handle

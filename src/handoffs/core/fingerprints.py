@@ -20,6 +20,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
+from handoffs.core.credentials import ANY_MASK, is_about_secret
 from handoffs.core.secrets import Secrets
 
 Fingerprint: TypeAlias = dict[str, str]
@@ -31,12 +32,6 @@ _MAX_ITEMS = 1000
 _SCALARS = (str, bytes, numbers.Number, enum.Enum, uuid.UUID, PurePath, datetime.date, type(None))
 _SEQUENCES = (list, tuple, set, frozenset)
 _NAME = re.compile(r"[A-Za-z_][\w-]{0,39}")
-# Narrower than what is hidden from logs: an `account_key` may well say where a write goes.
-_SECRET_NAME = re.compile(
-    r"(api|private|access|secret)[_-]?key|token|secret|passw(or)?d|credential|authorization|cookie",
-    re.IGNORECASE,
-)
-_REDACTED = re.compile(r"<secret[^>]*>")
 
 
 def fingerprint(
@@ -51,7 +46,7 @@ def fingerprint(
     parts = deque((name, value, settings_only, 0) for name, value in named.items())
     while parts and len(found) < MAX_PATHS:
         path, value, is_setting, depth = parts.popleft()
-        if hasattr(type(value), "get_secret_value") or _SECRET_NAME.search(path.rpartition(".")[2]):
+        if hasattr(type(value), "get_secret_value") or is_about_secret(path.rpartition(".")[2]):
             continue
         inside: Mapping[Any, Any] = {}
         text: str | None
@@ -92,7 +87,7 @@ def _is_scalar(value: Any) -> bool:
 
 def _text(value: Any, secrets: Secrets) -> str:
     """Without its secrets, so that a password in a URL can be rotated."""
-    return _REDACTED.sub("", secrets.scrub(str(value)))
+    return ANY_MASK.sub("", secrets.scrub(str(value)))
 
 
 def _whole(value: Any, secrets: Secrets, depth: int) -> str | None:
@@ -112,7 +107,7 @@ def _item(value: Any, secrets: Secrets, depth: int) -> Any:
     return sorted(
         (str(name), _text(part, secrets))
         for name, part in fields.items()
-        if _is_scalar(part) and not _SECRET_NAME.search(str(name))
+        if _is_scalar(part) and not is_about_secret(str(name))
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from handoffs.core.artifacts import handles_in
+from handoffs.core.credentials import MASK
 from handoffs.core.errors import UsageError
 from handoffs.core.payloads import Payload, encode
 from handoffs.evaluation.cases import (
@@ -22,7 +23,7 @@ from handoffs.evaluation.cases import (
     writing_cases,
 )
 from handoffs.evaluation.tasks import Selection, Task, recorded_tasks
-from handoffs.evaluation.values import MASK, masked, types_of
+from handoffs.evaluation.values import masked, types_of
 from handoffs.ledger.history import History, StepLog
 from handoffs.ledger.ledger import Ledger
 from handoffs.ledger.records import Ended

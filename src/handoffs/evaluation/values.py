@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from handoffs.core.artifacts import handles_in
+from handoffs.core.credentials import ANY_MASK, MASK
 from handoffs.core.errors import Unrecordable
 from handoffs.core.payloads import Payload, canonical, encode
 from handoffs.core.secrets import Secrets
 from handoffs.core.unpacking import FindEvidence, Reader
 
-MASK = "<secret>"
-
-_STAND_IN = re.compile(r"<secret [0-9a-f]+>")
-_scrub = Secrets(b"").scrub
+_scrub = Secrets().scrub
 
 
 def _mapped(plain: Any, change: Callable[[Any], Any]) -> Any:
@@ -29,7 +26,7 @@ def _mapped(plain: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def _masked(part: Any) -> Any:
-    return _scrub(_STAND_IN.sub(MASK, part)) if isinstance(part, str) else part
+    return _scrub(ANY_MASK.sub(MASK, part)) if isinstance(part, str) else part
 
 
 def masked(plain: Any) -> Any:

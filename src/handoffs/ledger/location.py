@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import TypeAlias
 
+from handoffs.core.credentials import without_passwords
 from handoffs.core.errors import UsageError
 from handoffs.ledger.sqlite import SqliteStore
 from handoffs.ledger.store import Store
@@ -21,15 +22,11 @@ _ROOT_MARKS = (_FOLDER, "pyproject.toml", ".git")
 _URL = re.compile(r"postgres(ql)?://")
 # Also what `Path` makes of a URL, and libpq's other form: neither is meant as a file's name.
 _NOT_A_FILE = re.compile(r"://|^:memory:$|^postgres(ql)?:/|(^|\s)(host|dbname|password)=")
-_PASSWORD = re.compile(r"(://[^:@]*):.*(?=@)", re.DOTALL)
-_PASSWORD_OPTION = re.compile(r"(?<=[?&])(ssl)?password=[^&]*&?", re.IGNORECASE)
 
 
 def shown(location: str | Path) -> str:
     """A location as people may see it, without its passwords."""
-    if "://" not in (text := str(location)):
-        return text
-    return _PASSWORD.sub(r"\1", _PASSWORD_OPTION.sub("", text)).rstrip("?&")
+    return without_passwords(text) if "://" in (text := str(location)) else text
 
 
 def locate(location: Location) -> Path | str:

@@ -20,7 +20,7 @@ TRANSIENT = ("rate_limited", "unavailable", "timeout")
 _DETAIL_CHARS = 500
 _SEARCHED_CHARS = 10_000
 _CAUSES_SEARCHED = 5
-_SHORTEST_KEY = 8
+_SHORTEST_KEY = 8  # local servers take a word such as "ollama" for one
 _LATER = "Try again later."
 
 # By reason code: what happened to the model, and the next step.
@@ -137,11 +137,9 @@ def failure_for(error: BaseException, context: ErrorContext) -> ModelFailure:
     waits = (retry_after(each, context.now) for each in chain if code in TRANSIENT)
     wait_s = next((each for each in waits if each is not None), None)
 
-    detail = str(answered) or type(answered).__name__
-    for key in context.keys:
-        if isinstance(key, str) and len(key) >= _SHORTEST_KEY:
-            detail = detail.replace(key, "<secret>")
-    detail = context.secrets.scrub(detail)[:_DETAIL_CHARS].rstrip(".")
+    keys = (key for key in context.keys if isinstance(key, str) and len(key) >= _SHORTEST_KEY)
+    said = Secrets(known=keys).withhold(str(answered) or type(answered).__name__)
+    detail = context.secrets.scrub(said, _DETAIL_CHARS).rstrip(".")
     failure = ModelFailure(code or "model_error", context.model, detail, wait_s, context.now)
     was_refused = bool(status) or code in ("rate_limited", "no_quota", "context_full")
     failure.is_free = (was_refused and code != "timeout") or bool(_NEVER_SENT.search(words))

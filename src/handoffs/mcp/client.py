@@ -49,7 +49,7 @@ async def list_tools(connection: Connection, timeout_s: float) -> list[dict[str,
         try:
             page = msgspec.json.decode(reply.result, type=_Page)
         except msgspec.DecodeError as error:
-            problem = bytes(reply.error)[:300].decode(errors="replace") or error
+            problem = connection.secrets.scrub(str(reply.error, "utf-8", "replace"), 300) or error
             raise NoAnswer(f"The MCP server {connection.name} lists no tools ({problem})") from None
         tools |= {each["name"]: each for each in page.tools if isinstance(each.get("name"), str)}
         # An empty cursor is a cursor. A server that means "no more" by it starts over instead.

@@ -18,6 +18,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from handoffs.core.payloads import decode
+from handoffs.core.secrets import Secrets
 from handoffs.mcp import eras, wire
 from handoffs.mcp.errors import NotSent
 from handoffs.mcp.wire import Message
@@ -76,8 +77,9 @@ class Connection(abc.ABC):
     pid: int | None = None
     _probe_s: float | None = 1.0  # after which a server may have ignored `server/discover`
 
-    def __init__(self, name: str, handler: Handler) -> None:
+    def __init__(self, name: str, handler: Handler, secrets: Secrets) -> None:
         self.name, self.handler = name, handler
+        self.secrets = secrets  # the credentials that this server was given
         self.served = 0  # requests answered since the handshake
         self.opened_at = self.used_at = time.monotonic()
         self.ended_at: float | None = None
@@ -109,10 +111,6 @@ class Connection(abc.ABC):
     @abc.abstractmethod
     async def wait(self) -> None:
         """Until nothing of it is left."""
-
-    @abc.abstractmethod
-    def masked(self, text: str) -> str:
-        """`text` without the credentials that this server was given."""
 
     @abc.abstractmethod
     def _transmit(self, message: Message) -> None:

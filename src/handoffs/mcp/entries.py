@@ -5,15 +5,15 @@ from __future__ import annotations
 import ipaddress
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
 import msgspec
 
+from handoffs.core.credentials import in_arguments, in_settings
 from handoffs.core.errors import UsageError
-from handoffs.core.secrets import CREDENTIAL_NAME
 from handoffs.mcp.jsonc import Document
 
 # A server gets these and its entry's `env`, and so never our other credentials.
@@ -23,7 +23,6 @@ _INHERITED = re.compile(
     r"|(LOCAL)?APPDATA|COMSPEC|HOME(DRIVE|PATH)|PATHEXT|PROCESSOR_ARCHITECTURE|PROGRAMDATA"
     r"|PROGRAMFILES(\(X86\))?|SYSTEM(DRIVE|ROOT)|TEMP|USER(NAME|PROFILE)|WINDIR"
 )
-_SHORTEST_CREDENTIAL = 6
 _VARIABLE = re.compile(
     r"\$\$\{|\$\{(?:env:)?([^{}:]+(?::[^{}-][^{}]*)?)(?::-([^{}]*(?:\{[^{}]*\}[^{}]*)?))?\}"
 )
@@ -82,19 +81,7 @@ class Entry(msgspec.Struct, frozen=True):
 
     @property
     def credentials(self) -> list[str]:
-        found = (value for key, value in self.env.items() if CREDENTIAL_NAME.search(key))
-        return [each for each in found if len(each) >= _SHORTEST_CREDENTIAL]
-
-    def masked(self, text: str) -> str:
-        return without(self.credentials, text)
-
-
-def without(credentials: Iterable[str], text: str) -> str:
-    """The longest go first, since one may hold another."""
-    for credential in sorted(credentials, key=len, reverse=True):
-        if len(credential) >= _SHORTEST_CREDENTIAL:
-            text = text.replace(credential, "<secret>")
-    return text
+        return [*in_settings(self.env.items()), *in_arguments(self.args)]
 
 
 class TokenCommand(msgspec.Struct, frozen=True):

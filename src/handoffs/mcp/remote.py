@@ -68,7 +68,7 @@ class RemoteConnection(Connection):
     _probe_s = None  # over HTTP every request is answered
 
     def __init__(self, remote: Remote, handler: Handler) -> None:
-        super().__init__(remote.name, handler)
+        super().__init__(remote.name, handler, remote.credentials.secrets)
         self._remote, self._url = remote, remote.url
         self._problem = ""  # why it ended
         self._requests: dict[Any, asyncio.Task[None]] = {}
@@ -97,9 +97,6 @@ class RemoteConnection(Connection):
 
     async def wait(self) -> None:
         await self._gone.wait()
-
-    def masked(self, text: str) -> str:
-        return self._remote.credentials.masked(text)
 
     def cancel(self, id: int) -> None:
         if not (task := self._requests.get(id)):
@@ -170,7 +167,7 @@ class RemoteConnection(Connection):
             self._end(request.id, self._end_after(error, request))
         else:
             if reply.error:
-                reply.error = Raw(self.masked(bytes(reply.error).decode()))
+                reply.error = Raw(self.secrets.withhold_in_json(bytes(reply.error)))
             self._end(request.id, reply)
         self._left.discard(request.id)
 
@@ -249,7 +246,7 @@ class RemoteConnection(Connection):
 
     def _problem_in(self, error: Exception) -> str:
         if not isinstance(error, Refusal):
-            return self.masked(str(error))
+            return self.secrets.scrub(str(error))
         status = f"HTTP {error.status}"
         if error.lost_session:
             return f"it has forgotten the session ({status}). The next call begins a new one"

@@ -6,9 +6,10 @@ import asyncio
 import contextlib
 import os
 
+from handoffs.core.secrets import Secrets
 from handoffs.mcp import wire
 from handoffs.mcp.connection import Connection, Handler
-from handoffs.mcp.entries import Entry, without
+from handoffs.mcp.entries import Entry
 from handoffs.mcp.errors import EndedAtStart, NotSent, ServerLost
 from handoffs.mcp.wire import Message
 from handoffs.runtime.children import GRACE_S, Child
@@ -20,9 +21,8 @@ class StdioConnection(Connection):
     child: Child
 
     def __init__(self, name: str, entry: Entry, handler: Handler) -> None:
-        super().__init__(name, handler)
+        super().__init__(name, handler, Secrets(known=entry.credentials))
         self._entry = entry
-        self._credentials = entry.credentials
         self._outbox: list[bytes] = []
         self._framer = wire.Framer(self._print)
         self._stderr = b""  # the start of a line: a credential is masked only when it is whole
@@ -40,7 +40,7 @@ class StdioConnection(Connection):
         except (OSError, ValueError) as error:
             field = "command" if os.path.isdir(entry.cwd or ".") else "cwd"
             message = f"The MCP server {self.name} did not start ({error}). Correct its `{field}`."
-            raise NotSent(message) from None
+            raise NotSent(self.secrets.scrub(message)) from None
         self.pid = self.child.pid
         self._watcher = asyncio.create_task(self._watch())
 
@@ -54,13 +54,13 @@ class StdioConnection(Connection):
         return self._cause("was stopped" if self.was_closed else "ended")
 
     def _cause(self, what: str) -> str:
-        return self.masked(f"{self.child.cause} (the MCP server {self.name} {what})")
+        return self.secrets.scrub(f"{self.child.cause} (the MCP server {self.name} {what})")
 
     def _not_started(self, problem: str) -> NotSent:
         if not self.is_open:
             return EndedAtStart(self._cause("ended as it started"))
         problem += f"; stderr ends: {said}" if (said := self.child.stderr) else ""
-        return NotSent(self.masked(f"The MCP server {self.name} did not start: {problem}"))
+        return NotSent(self.secrets.scrub(f"The MCP server {self.name} did not start: {problem}"))
 
     async def close(self, grace_s: float = GRACE_S) -> None:
         if self.is_open:
@@ -72,9 +72,6 @@ class StdioConnection(Connection):
 
     async def wait(self) -> None:
         await asyncio.shield(self._watcher)
-
-    def masked(self, text: str) -> str:
-        return without(self._credentials, text)
 
     def _transmit(self, message: Message) -> None:
         if self.child.unwritten_bytes > wire.MAX_BYTES:
@@ -100,7 +97,7 @@ class StdioConnection(Connection):
             self._print(line)
 
     def _print(self, line: bytes) -> None:
-        self.handler.printed(self.masked(line.decode(errors="replace").rstrip()))
+        self.handler.printed(self.secrets.scrub(line.decode(errors="replace").rstrip()))
 
     async def _watch(self) -> None:
         await self.child.stdout_closed.wait()

@@ -13,9 +13,10 @@ from typing import Any
 
 from yarl import URL
 
+from handoffs.core.credentials import in_settings, without_scheme
 from handoffs.core.payloads import decode
-from handoffs.core.secrets import CREDENTIAL_NAME
-from handoffs.mcp.entries import RemoteEntry, TokenCommand, without
+from handoffs.core.secrets import Secrets
+from handoffs.mcp.entries import RemoteEntry, TokenCommand
 from handoffs.mcp.errors import NotSent
 from handoffs.runtime.children import Child
 
@@ -26,7 +27,6 @@ _SHORTEST_LIFE_S = 1.0
 _PAUSE_S = 5.0  # after a failure, while the last token is still good
 _REMEMBERED = 64
 _TOKEN = re.compile(r"[!-~]+")
-_SCHEME = re.compile(r"\A(?:Bearer|Basic|Token) +", re.IGNORECASE)
 
 
 class Credentials:
@@ -40,15 +40,16 @@ class Credentials:
         self._issued: collections.deque[str] = collections.deque(maxlen=_REMEMBERED)
         url = URL(entry.url)
         if isinstance(entry.token, str):
-            self._headers["Authorization"] = f"Bearer {_bare(entry.token)}"
+            self._headers["Authorization"] = f"Bearer {without_scheme(entry.token)}"
         elif (url.user or url.password) and "authorization" not in map(str.lower, entry.headers):
             pair = f"{url.user or ''}:{url.password or ''}"
             self._headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
         named = [*self._headers.items(), *url.query.items()]
-        self._fixed = [_bare(value) for key, value in named if CREDENTIAL_NAME.search(key)]
+        self._fixed = list(map(without_scheme, in_settings(named)))
         self._fixed.append(url.password or url.user or "")
+        self.secrets = Secrets(known=self._fixed)
         # Any of these may be a credential too, but would be an ordinary word in a result.
-        self._suspects = [url.raw_path_qs, *url.parts, *(value for _, value in named)]
+        self._suspects = [url.raw_path_qs, *url.parts, *(without_scheme(it) for _, it in named)]
 
     async def headers(self) -> dict[str, str]:
         """Raises `NotSent` if its command fails."""
@@ -70,12 +71,9 @@ class Credentials:
             self._good_until = 0.0
         return isinstance(self._entry.token, TokenCommand)
 
-    def masked(self, text: str) -> str:
-        return without([*self._fixed, *self._issued], text)
-
     def quoted(self, text: str) -> str:
         """For the text of an error, which may echo any part of the request."""
-        return without(self._suspects, self.masked(text))
+        return self.secrets.including(self._suspects).scrub(text)
 
     async def _renew(self, command: TokenCommand) -> str:
         self._renew_at, began = time.time() + _PAUSE_S, time.time()
@@ -86,6 +84,7 @@ class Credentials:
         self._renew_at, self._good_until = began + life_s * _RENEW_AT, began + life_s * _USE_UNTIL
         if token != self._token:
             self._issued.append(token)
+            self.secrets.known = Secrets(known=[*self._fixed, *self._issued]).known
         self._token = token
         return token
 
@@ -110,18 +109,15 @@ class Credentials:
             child.stop()
         text = output.decode("utf-8-sig", errors="replace").strip()
         if child.exit_code:
-            cause = without([_read(text)[0], *text.split()], entry.masked(child.cause))
-            raise self._failed(f"failed with {cause}")
+            printed = Secrets(known=[_read(text)[0], *text.split(), *entry.credentials])
+            raise self._failed(f"failed with {printed.withhold(child.cause)}")
         if len(output) > _OUTPUT_BYTES:
             raise self._failed("printed more than a token")
         return text
 
     def _failed(self, how: str) -> NotSent:
-        return NotSent(f"its token command {self.masked(how)}. Run it yourself to put that right")
-
-
-def _bare(value: str) -> str:
-    return _SCHEME.sub("", value)
+        how = self.secrets.scrub(how)
+        return NotSent(f"its token command {how}. Run it yourself to put that right")
 
 
 def _read(output: str) -> tuple[str, list[float]]:
@@ -130,7 +126,7 @@ def _read(output: str) -> tuple[str, list[float]]:
     if output.startswith("{"):
         found = given.get("access_token") or given.get("accessToken") or given.get("token")
         output = found if isinstance(found, str) else ""
-    token, lives_s = _bare(output), []
+    token, lives_s = without_scheme(output), []
     with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
         lives_s.append(float(given["expires_in"]))
     with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):

@@ -49,7 +49,7 @@ class Tool(FunctionTarget[Any]):
         self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: Secrets, deps: Any
     ) -> Call:
         for credential in self._client.credentials:  # a result may quote one
-            secrets.stand_in(credential)
+            secrets.add(credential)
         call = super().bind(args, kwargs, secrets, deps)
         self.schema.check(self.name, as_sent(call.inputs))
         return call

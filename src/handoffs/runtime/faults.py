@@ -119,8 +119,13 @@ def _text(error: BaseException) -> str:
 
 def describe(error: BaseException, secrets: Secrets) -> str:
     """An error in one short piece of text that holds no secret."""
-    text = secrets.scrub(_text(error))[:_MESSAGE_CHARS].strip().rstrip(".")
+    text = secrets.for_error(error).scrub(_text(error), _MESSAGE_CHARS).strip().rstrip(".")
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def scrubbed(reason: Reason, secrets: Secrets) -> Reason:
+    causes = tuple(scrubbed(each, secrets) for each in reason.causes)
+    return msgspec.structs.replace(reason, message=secrets.scrub(reason.message), causes=causes)
 
 
 def causes_of(error: BaseException, name: str, secrets: Secrets, now: float) -> list[Cause]:
@@ -128,9 +133,7 @@ def causes_of(error: BaseException, name: str, secrets: Secrets, now: float) -> 
     if isinstance(error, BaseExceptionGroup):
         return [each for inner in error.exceptions for each in causes_of(inner, name, secrets, now)]
     if isinstance(error, Stop):
-        message = secrets.scrub(error.cause.reason.message)
-        reason = msgspec.structs.replace(error.cause.reason, message=message)
-        return [Cause(error.cause.status, reason)]
+        return [Cause(error.cause.status, scrubbed(error.cause.reason, secrets))]
     if isinstance(error, NotCompleted):
         # Partial work is not this step's result, and another step's cancel is not its cancel.
         passed_on = error.outcome.status not in ("partial", "canceled")

@@ -9,8 +9,8 @@ from typing import Any
 from handoffs.bridge.home import Home
 from handoffs.bridge.wiring.files import File, Write, check_writable, contents, distinct
 from handoffs.bridge.wiring.hosts import HOSTS, Host
-from handoffs.bridge.wiring.masking import summary
 from handoffs.bridge.wiring.plans import HOME_VARIABLE, Item, Plan, bridged, digest_of
+from handoffs.bridge.wiring.summaries import summary
 from handoffs.core.errors import UsageError
 from handoffs.mcp.jsonc import Keys
 

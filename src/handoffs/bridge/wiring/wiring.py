@@ -15,7 +15,6 @@ from handoffs.bridge.home import Home
 from handoffs.bridge.wiring.carrying import LAUNCH, Carried, LeftAlone, carried
 from handoffs.bridge.wiring.files import File, Write, check_writable, distinct
 from handoffs.bridge.wiring.hosts import Host
-from handoffs.bridge.wiring.masking import may_hold_secret, summary
 from handoffs.bridge.wiring.plans import (
     HOME_VARIABLE,
     Item,
@@ -25,6 +24,7 @@ from handoffs.bridge.wiring.plans import (
     bridged,
     digest_of,
 )
+from handoffs.bridge.wiring.summaries import may_hold_secret, summary
 from handoffs.core.errors import UsageError
 from handoffs.mcp.entries import is_disabled
 from handoffs.mcp.jsonc import Document, Keys, read_bytes

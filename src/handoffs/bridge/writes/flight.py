@@ -4,32 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import math
-import re
 import time
 from collections.abc import Callable
-
-from msgspec import Raw
 
 from handoffs.bridge import words
 from handoffs.bridge.calls import LONGEST_S, Call
 from handoffs.bridge.requests import Request
 from handoffs.bridge.uplinks import Uplink
-from handoffs.mcp.connection import Connection
+from handoffs.core.payloads import decode, encode
 from handoffs.mcp.replies import fault_in
 from handoffs.mcp.wire import Message
 
 PICK_UP_S = 5.0  # for a client whose stream broke to come back
 LAST_WORD_S = 2.0  # for a server that was told to stop to answer all the same
 _GAVE_UP = "Its client gave up on it, and the server was told to stop"
-_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
-
-
-def masked(json: Raw, connection: Connection) -> Raw:
-    """Only within strings, since a credential's digits may also be a number's."""
-    text = str(json, "utf-8")
-    if connection.masked(text) == text:
-        return json
-    return Raw(_STRING.sub(lambda found: connection.masked(found[0]), text).encode())
 
 
 class Flight(Call):
@@ -50,8 +38,16 @@ class Flight(Call):
 
     def recordable(self, reply: Message) -> bytes:
         """A tool's result with no credential in it, even for a reply that is a protocol error."""
+        secrets = self.connection.secrets
         result = words.said("failed", str(reply.error, "utf-8")).result if reply.error else None
-        return bytes(masked(result or reply.result, self.connection))
+        json = bytes(result or reply.result)
+        if not fault_in(reply):
+            return secrets.withhold_in_json(json)
+        try:
+            return encode(secrets.scrub_data(decode(json)))
+        except ValueError:  # such as a number that no float can hold
+            said = secrets.scrub(json.decode(errors="replace"))
+            return bytes(words.said("failed", said).result)
 
     def deserted(self, on_purpose: bool) -> None:
         """The last request that waited for it has gone."""

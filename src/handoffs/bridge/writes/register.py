@@ -14,7 +14,7 @@ from handoffs.bridge.catalog import Tool
 from handoffs.bridge.home import RUN
 from handoffs.bridge.requests import KEY, Refused, Request
 from handoffs.bridge.uplinks import Uplink
-from handoffs.bridge.writes.flight import Flight, masked
+from handoffs.bridge.writes.flight import Flight
 from handoffs.bridge.writes.target import Slot, tool_effect
 from handoffs.bridge.writes.write import Write
 from handoffs.core.errors import LedgerError
@@ -54,7 +54,8 @@ class Writes:
         arguments = _arguments(request)
         claim = self._claim_of(request, uplink.name, arguments)
         if claim not in self.live:
-            if (shown := masked(request.params.arguments, connection)) != request.params.arguments:
+            given = bytes(request.params.arguments)
+            if (shown := connection.secrets.withhold_in_json(given)) != given:
                 arguments = decode(shown)
             name = f"{uplink.name}/{tool.name}"
             call = Call(name, arguments, self._secrets)

@@ -18,7 +18,7 @@ from handoffs.bridge.requests import Meta, Refused, Request
 from handoffs.bridge.uplinks import Uplink
 from handoffs.bridge.writes import telling
 from handoffs.bridge.writes.express import Express
-from handoffs.bridge.writes.flight import Flight, masked
+from handoffs.bridge.writes.flight import Flight
 from handoffs.bridge.writes.target import Slot, tool_effect
 from handoffs.bridge.writes.telling import Answer, Heard
 from handoffs.core.effects import Event, NotApplied
@@ -195,7 +195,7 @@ class Write:
         is_guarded = self.key is not None or self.tool.policy.get("read_back")
         fault = fault_in(reply, self._call.plain)
         if fault and (is_guarded or isinstance(fault, RateLimited)):
-            self._heard.error = type(fault)(flight.connection.masked(str(fault)))
+            self._heard.error = type(fault)(flight.connection.secrets.withhold(str(fault)))
             raise self._heard.error
         return flight.recordable(reply)
 
@@ -225,7 +225,8 @@ class Write:
         message = wire.request("tools/call", {"name": plan.tool, "arguments": asked}, 0)
         connection = await self._uplink.connection()
         reply = await connection.request(message, timeout_s=read.timeout_s)
-        reply.result, reply.error = (masked(it, connection) for it in (reply.result, reply.error))
+        withheld = connection.secrets.withhold_in_json
+        reply.result, reply.error = (Raw(withheld(bytes(it))) for it in (reply.result, reply.error))
         try:
             answer = result_of(reply, asked).value
         except ToolError as error:

@@ -14,6 +14,7 @@ import asyncpg
 from asyncpg.connect_utils import SessionAttribute
 
 from handoffs.core.errors import LedgerError
+from handoffs.core.secrets import Secrets
 from handoffs.ledger.location import shown
 
 T = TypeVar("T")
@@ -80,7 +81,7 @@ class Link:
     """`admit` inspects each new connection, since the server behind an address can change."""
 
     def __init__(self, url: str, admit: Callable[[Connection], Awaitable[None]]) -> None:
-        self.location = shown(url)
+        self.location, self._secrets = shown(url), Secrets(known=[url])
         self.clock = DatabaseClock()
         self._url, self._admit = url, admit
         self._idle: list[Connection] = []
@@ -186,7 +187,8 @@ class Link:
     def _explain(self, error: Exception) -> LedgerError:
         if isinstance(error, LedgerError):
             return error
-        cause = str(getattr(error, "message", None) or error).rstrip(".") or "it does not answer"
+        said = self._secrets.scrub(str(getattr(error, "message", None) or error))
+        cause = said.rstrip(".") or "it does not answer"
         if isinstance(error, asyncpg.TargetServerAttributeNotMatched):
             problem = "is read-only, as a standby is. Give the address of the primary."
         elif isinstance(error, ValueError | FileNotFoundError):

@@ -75,7 +75,7 @@ def describe(span: Span, step: StepLog, otherwise: str, content: Secrets | None)
     if end and end.status not in _NO_ERROR:
         attributes["error.type"] = end.reason.code
         # A reason's message may quote an argument, a result or a server's error.
-        message = _cleaned(end.reason.message, content) if content else None
+        message = content.scrub(end.reason.message, MAX_CONTENT_CHARS) if content else None
         span.set_status(StatusCode.ERROR, message)
     if end and end.effects and step.start.kind == "effect":
         names = ("handoffs.effect.id", "handoffs.effect.state", "handoffs.effect.reused")
@@ -125,9 +125,4 @@ def _message(text: str, **fields: str) -> str:
 
 
 def _text(payload: Payload, secrets: Secrets) -> str:
-    return _cleaned(bytes(payload.json).decode(), secrets)
-
-
-def _cleaned(text: str, secrets: Secrets) -> str:
-    # Cut last, or half of a credential would no longer look like one.
-    return secrets.scrub(text[: 2 * MAX_CONTENT_CHARS])[:MAX_CONTENT_CHARS]
+    return secrets.scrub(bytes(payload.json).decode(), MAX_CONTENT_CHARS)

@@ -13,7 +13,6 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import functools
-import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -21,6 +20,7 @@ from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, SpanKind
 
+from handoffs.core.logs import logger
 from handoffs.core.payloads import digest
 from handoffs.ledger.history import StepLog
 from handoffs.ledger.ledger import add_record
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 REPORT_AFTER_S = 1.0
 _MOST_HELD = 256  # well within the SDK's queue, which drops spans past 2,048
 
-log = logging.getLogger("handoffs")
+log = logger()
 
 
 class Leg:
