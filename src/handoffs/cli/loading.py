@@ -160,4 +160,4 @@ def _import_failure(file: Path, error: BaseException) -> str:
         places.append((error.filename or str(file), error.lineno))
     lines = [f"{file} failed on import. {type(error).__name__}: {problem}"]
     lines += [f"at {name}:{line}" for name, line in places[-_FRAMES_SHOWN:]]
-    return Secrets(b"").scrub("\n".join(lines))
+    return Secrets().for_error(error).scrub("\n".join(lines))

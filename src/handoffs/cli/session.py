@@ -16,6 +16,7 @@ from handoffs.cli.drawing.screen import Line, Screen, standard_screens
 from handoffs.cli.ids import origin
 from handoffs.core.errors import UsageError
 from handoffs.core.inbox import InboxItem
+from handoffs.core.secrets import Secrets
 from handoffs.ledger.location import locate, shown
 from handoffs.runtime.runtime import Runtime
 
@@ -117,5 +118,5 @@ class Session:
         """Show an error. The commands that it suggests get this ledger too."""
         option = f" {shlex.join(self._ledger_option)}" if self._ledger_option else ""
         message = _COMMAND_IN_MESSAGE.sub(lambda found: f"`{found[1]}{option}`", message)
-        first, *rest = message.split("\n")
+        first, *rest = Secrets().scrub(message).split("\n")
         self.err.show([Line(("Error: ", "bold red"), first), *(Line(f"  {row}") for row in rest)])

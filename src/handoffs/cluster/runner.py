@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-import logging
+import traceback
 import weakref
 from collections.abc import Sequence
 from datetime import timedelta
@@ -26,6 +26,7 @@ from handoffs.cluster.slots import Slots
 from handoffs.cluster.visits import Visit
 from handoffs.cluster.workflow import ACTIVITY, Errand, Place
 from handoffs.core.errors import HandoffsError, LedgerError, UsageError
+from handoffs.core.logs import logger
 from handoffs.ledger.store import RunRow, Write
 from handoffs.runtime import alarms, queues
 from handoffs.runtime.branches import detached
@@ -40,7 +41,7 @@ _WAKE_AGAIN_S = 300.0  # in case Temporal has lost what it was told
 _KEEP_MIRROR_S = 10.0
 _SHUTDOWN_S = 3.0
 
-log = logging.getLogger("handoffs")
+log = logger()
 
 
 class Runner:
@@ -112,8 +113,9 @@ class Runner:
             said = self.host.secrets().scrub(str(error))
             if said not in self._said:  # Temporal offers the same work again and again
                 self._said = {*self._said, said} if len(self._said) < 1000 else {said}
-                trace = None if isinstance(error, HandoffsError | Lacking) else error
-                log.warning("Left to another runner: %r", said, exc_info=trace)
+                is_ours = isinstance(error, HandoffsError | Lacking)
+                trace = "" if is_ours else "".join(["\n", *traceback.format_exception(error)])
+                log.warning("Left to another runner: %r%s", said, self.host.secrets().scrub(trace))
 
     async def _drive(self, id: str) -> None:
         """Take a run, and drive it for as long as it has work."""

@@ -128,7 +128,8 @@ async def ask_person(
             try:
                 return parse(encode(item.answer))
             except ValueError as error:  # a rule that the schema could not express
-                text = f"{step.call.plain['question']} (The last answer failed: {explain(error)}.)"
+                problem = step.run.secrets.scrub(explain(error))
+                text = f"{step.call.plain['question']} (The last answer failed: {problem}.)"
 
     target = _Question("ask", wait)
     target.output = Output(annotation, trusted=True)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from handoffs.core.effects import Effect
 from handoffs.core.facts import Evidence
 from handoffs.core.outcomes import Cause, Outcome, cause, decide
@@ -12,6 +14,7 @@ from handoffs.ledger.history import outcome_from
 from handoffs.ledger.location import working_directory
 from handoffs.ledger.records import Ended, Start
 from handoffs.runtime import tracing
+from handoffs.runtime.faults import scrubbed
 from handoffs.runtime.results import Verdict
 
 if TYPE_CHECKING:
@@ -103,9 +106,15 @@ def _end_record(step: Step, causes: Sequence[Cause], verdict: Verdict) -> Ended:
     if not step.announced:
         end.start = start_of(step)
     if causes or step.causes:
-        end.status, end.reason = decide([*causes, *step.causes])
+        end.status, reason = decide([*causes, *step.causes])
+        end.reason = scrubbed(reason, step.run.secrets)
         end.missing = verdict.missing + step.missing
     end.checks, end.usage, end.notes = verdict.checks, step.usage, step.notes
+    if end.checks:
+        scrub = step.run.secrets.scrub
+        end.checks = tuple(
+            replace(it, detail=scrub(it.detail)) if it.detail else it for it in end.checks
+        )
     if step.is_parent:
         tally = step.tally
         end.done, end.not_done = tally.done, tally.not_done

@@ -82,6 +82,8 @@ class FunctionTarget(Target[T]):
         self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: Secrets, deps: Any
     ) -> Call:
         inputs, live = self.signature.bind(self.self_ + args, kwargs, deps)
+        if live:
+            secrets.learn_live(live)
         call = Call(self.name, inputs, secrets, live)
         if call.outcomes:
             self._unwrap_outcomes(call)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Coroutine, Sequence
 from typing import Any
 
 from handoffs.core.errors import HandoffsError, LedgerError
+from handoffs.core.logs import logger
 from handoffs.core.secrets import Secrets
 from handoffs.ledger.ledger import Ledger
 from handoffs.ledger.store import RunRow, Store
@@ -33,7 +33,7 @@ _STRAGGLERS_S = 1.0
 _QUEUED_REMEMBERED = 100_000
 _WRITES_GRACE_S = 5.0
 
-log = logging.getLogger("handoffs")
+log = logger()
 
 
 class Host:
@@ -144,7 +144,7 @@ class Host:
             if (outcome := driver.run.root.outcome) is not None and outcome.status != "unknown":
                 del self._with_secrets[id]
         if error and seen:
-            log.warning("Run %r cannot go on: %r", id, str(error))
+            log.warning("Run %r cannot go on: %r", id, driver.entry.secrets.scrub(str(error)))
         if error and seen and not isinstance(error, LedgerError):
             self.beyond_us[id] = error
 

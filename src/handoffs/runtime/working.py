@@ -118,5 +118,5 @@ def _record_late(step: Step, value: Any, error: str = "") -> None:
     try:
         late.value = None if error else Packed(value, step.run.secrets).payload
     except Unrecordable as problem:
-        late.error = f"Its reply cannot be recorded: {problem}"
+        late.error = step.run.secrets.scrub(f"Its reply cannot be recorded: {problem}")
     step.run.record_late(late)

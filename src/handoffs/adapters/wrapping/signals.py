@@ -50,6 +50,8 @@ def handler(read: Callable[[Exception], Signal | None]) -> Callable[[Step, Excep
         if signal.kind in ("retry", "refusal"):
             _raise_if_outage(error, str(signal.data))
         data = to_json(signal.data, fallback=str).decode()
+        if signal.kind in ("retry", "refusal", "error"):
+            data = to_json(step.run.secrets.for_error(error).scrub_data(decode(data))).decode()
         step.notes += (step.run.secrets.withhold(f"{_NOTE}{signal.kind}: {data}"),)
         if signal.kind == "error":
             raise error

@@ -143,7 +143,7 @@ class Sending:
         try:
             reply["result"] = Packed(self.reply, run.secrets).payload
         except Unrecordable as error:
-            reply["problem"] = f"Its result cannot be recorded: {error}"
+            reply["problem"] = run.secrets.scrub(f"Its result cannot be recorded: {error}")
         if self.timed_out or step.closed:
             run.record_late(Late(step.id, run.clock.now(), reply.get("result"), reply["problem"]))
         return "reply", reply
