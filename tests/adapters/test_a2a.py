@@ -7,6 +7,7 @@ import socket
 import pytest
 from a2a.helpers import get_data_parts, new_data_part, new_text_message
 from a2a.types import Artifact, Part, Task, TaskState, TaskStatus
+from a2a.utils import errors
 from pydantic import BaseModel, SecretStr
 
 import handoffs as hf
@@ -325,3 +326,13 @@ async def test_invalid_params_may_come_after_the_work_and_prove_nothing(remote):
     remote.work = lambda task, text: task.event_queue.enqueue_event(Task(id="one of its own"))
     outcome = await hf.run(A2AAgent("far", remote.url, settle=0.1, retries=1), "book")
     assert (outcome.status, len(remote.heard)) == ("unknown", 1)
+
+
+@pytest.mark.parametrize("error", [errors.UnsupportedOperationError, errors.TaskNotFoundError])
+async def test_an_error_that_the_agent_itself_raises_proves_nothing(remote, error):
+    async def fail(task, text):
+        raise error("booked, but no ticket")
+
+    remote.makes_tasks, remote.work = False, fail
+    outcome = await hf.run(A2AAgent("far", remote.url, settle=0.1, retries=1), "book")
+    assert (outcome.effects[0].state, len(remote.heard)) == ("confirmed", 1)  # by its read-back

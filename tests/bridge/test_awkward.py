@@ -52,6 +52,16 @@ async def test_an_error_in_answer_to_a_cancel_does_not_say_that_nothing_was_writ
     assert len(events(tmp_path, "write")) == 1
 
 
+async def test_an_error_reaches_its_host_as_it_was_and_the_ledger_without_credentials(awkward):
+    bridge = awkward("--api-key", "hunter2-99")
+    async with bridge.client(MODERN, "s") as client:
+        said = '{"content": [{"type": "text", "text": "pwd\\u003dswordfish \\u0068unter2-99"}], '
+        reply = await client.call("plain", result=said + '"isError": true}')
+    assert reply.text == "pwd=swordfish hunter2-99"
+    stored = b"".join(it.read_bytes() for it in bridge.home.folder.glob("ledger*"))
+    assert b"pwd=<secret> <secret>" in stored and b"pwd=swordfish" not in stored
+
+
 async def test_a_tool_that_failed_halfway_is_not_run_again_for_a_reissue(awkward, tmp_path):
     bridge = awkward()
     async with bridge.client(MODERN, "s") as client, bridge.ledger() as ledger:

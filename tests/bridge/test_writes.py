@@ -230,18 +230,42 @@ async def test_a_key_in_the_request_makes_identity_exact(serve, tmp_path):
     ("tools", "error", "writes"),
     [
         ({}, "the test timed out", 2),
-        ({"note": {"key": "text"}}, "no such file", 2),
+        ({}, "rate limit exceeded", 2),
+        ({"note": {"key": "text"}}, "no such file", 1),
+        ({"note": {"key": "text"}}, "Unknown tool: note", 2),
+        ({"note": {"key": "text", "not_applied": ["no such"]}}, "no such file", 2),
         ({"note": {"key": "text"}}, "upstream timed out", 1),
     ],
 )
 async def test_a_tools_own_error_is_passed_on_and_holds_only_a_guarded_write(
     tools, error, writes, serve, tmp_path
 ):
-    async with serve(tools=tools).client(LEGACY, "s") as client:
+    bridge = serve(tools=tools)
+    async with bridge.client(LEGACY, "s") as client, bridge.ledger() as ledger:
         for _ in range(2):
             reply = await client.call("note", text="x", error=error)
             assert reply.result["isError"] and error in reply.text
+            assert (reply.text == error) is (writes == 2)
+        assert len(await ledger.inbox()) == 2 - writes
     assert len(events(tmp_path, "write")) == writes
+
+
+async def test_an_error_holds_an_approved_write_for_a_person(serve, tmp_path):
+    bridge, call = serve(tools={"note": {"approval": True}}), {"text": "x", "error": "no receipt"}
+    async with bridge.client(LEGACY, "s") as client, bridge.ledger() as ledger:
+        await ledger.approve(id_in(await client.call("note", **call), "approve"))
+        for _ in range(2):
+            reply = await client.call("note", **call)
+            assert reply.state == "potentially_executed" and "no receipt" in reply.text
+    assert events(tmp_path, "write") == ["x"]
+
+
+async def test_a_rate_limit_is_passed_on_and_pauses_the_gate(serve):
+    gates = {"gates": {"one": {"capacity": 1, "max_wait": 0.2}}}
+    async with serve(tools={"*": {"gate": "one"}}, settings=gates).client(LEGACY, "s") as client:
+        error = "Rate limited. Retry after 900 s"
+        assert (await client.call("note", text="x", error=error)).text == error
+        assert "pause" in (await client.call("echo", text="next")).text
 
 
 async def test_a_read_back_settles_a_crash_either_way_and_nothing_is_replayed(serve, tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from handoffs.mcp.errors import NoAnswer, RateLimited, ToolError
+from handoffs.mcp.errors import NoAnswer, PushBack, ToolError
 from handoffs.mcp.replies import error_for
 
 READINGS = {
@@ -22,7 +22,7 @@ READINGS = {
         "Error executing tool send",
         "",
     ],
-    RateLimited: ["API rate limit exceeded. Retry after 3 s", "status 429"],
+    PushBack: ["API rate limit exceeded. Retry after 3 s", "status 429"],
     ToolError: [
         "ENOENT: no such file or directory, open '/srv/timeout.py'",
         "Issue 503 not found",

@@ -62,13 +62,42 @@ async def test_a_credential_in_a_result_stays_out_of_the_ledger(serve, ledger):
     assert not any(b"hunter2" in each.read_bytes() for each in ledger.parent.glob("ledger.db*"))
 
 
-async def test_error_replies_to_a_write(serve):
-    server = serve()
+async def test_a_policy_can_say_that_a_tools_errors_leave_nothing_written(serve):
+    server = serve(note={"not_applied": True})
     assert (await hf.run(server["note"], "a", error="HTTP 502")).status == "unknown"
     assert (await hf.run(server["note"], "refused", error="No room")).reason.code == "not_applied"
     limited = await hf.run(server["note"], "refused", error="Rate limited. Retry after 900 s")
     assert (limited.effects[0].state, limited.reason.retry_after) == ("not_applied", 900)
     assert "asked for a pause" in (await hf.run(server["echo"], "a")).reason.message
+
+
+async def test_a_rate_limit_from_within_a_tool_pauses_its_gate_and_proves_nothing(serve):
+    server = serve()
+    limited = await hf.run(server["note"], "a", error="Rate limited. Retry after 900 s")
+    assert limited.effects[0].state == "unknown"
+    assert "asked for a pause" in (await hf.run(server["echo"], "a")).reason.message
+
+
+async def test_a_model_hears_a_contained_tools_error_and_goes_on(serve, tmp_path):
+    failing = tool_call("x_note", text="a", error="2 tests failed")
+    model = ScriptedModel(failing, failing, tool_call("x_note", text="b"), "Done.")
+    agent = hf.Agent("coder", model=model, tools=serve(note={"contained": True}).tools)
+    assert (await hf.run(agent, "Fix it.")).value == "Done."
+    told = model.requests[1].told[0]
+    assert "2 tests failed" in told and "another way" not in told
+    assert events(tmp_path, "write") == ["a", "a", "b"]
+    async with hf.Runtime() as runtime:
+        assert not await runtime.inbox()
+
+
+async def test_a_reads_error_within_an_effect_does_not_say_that_the_effect_did_nothing(serve):
+    echo = serve()["echo"]
+
+    @hf.effect
+    async def pay():
+        await echo("", error="No such receipt")
+
+    assert (await hf.run(pay)).status == "unknown"
 
 
 async def test_a_read_back_settles_a_lost_reply_and_a_key_holds_across_runs(serve, tmp_path):
@@ -139,6 +168,7 @@ async def test_a_server_that_does_not_come_back_leaves_nothing_in_doubt(serve, t
         ({"nose": {"approval": True}}, "does not have"),
         ({"note": {"aproval": True}}, "no setting"),
         ({"echo": {"approval": True}}, "would do nothing"),
+        ({"note": {"not_applied": "No room"}}, "Give True, or a list"),
         ({"note": {"key": "txt"}}, "names 'txt'"),
         ({"note": {"read_back": mcp.ReadBack("crash", "text")}}, "not a read"),
     ],

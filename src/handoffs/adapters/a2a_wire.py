@@ -38,10 +38,11 @@ _REFUSALS = (
     errors.InvalidRequestError,
     errors.JSONParseError,
     errors.MethodNotFoundError,
-    errors.TaskNotFoundError,
-    errors.UnsupportedOperationError,
     errors.VersionNotSupportedError,
 )
+# Of an answer, these say that its task is gone or has ended. A message that opens a task gets them
+# only from the agent's own code.
+_REFUSALS_OF_AN_ANSWER = (errors.TaskNotFoundError, errors.UnsupportedOperationError)
 _REFUSING_STATUSES = (401, 403, 404, 405, 413, 415, 429)
 _FAILED = ("failed", "rejected", "canceled")
 _ENDED = ("completed", *_FAILED)
@@ -102,12 +103,15 @@ class Server:
         except Exception as error:
             self._card = None  # it may have moved
             beneath = error.__cause__ or error
-            refused = (
-                session is None
-                or isinstance(error, _REFUSALS)
-                or isinstance(beneath, httpx.ConnectError | httpx.ConnectTimeout)
-                or http_status(beneath) in _REFUSING_STATUSES
-            )
+            if session and isinstance(error, _REFUSALS_OF_AN_ANSWER):
+                refused = session.is_answering
+            else:
+                refused = (
+                    session is None
+                    or isinstance(error, _REFUSALS)
+                    or isinstance(beneath, httpx.ConnectError | httpx.ConnectTimeout)
+                    or http_status(beneath) in _REFUSING_STATUSES
+                )
             masked = (Refused if refused else RemoteError)(describe(error, secrets))
             masked.status_code = http_status(beneath)
             masked.retry_after = retry_after(beneath, run.clock.now())
@@ -159,12 +163,14 @@ async def _bound(response: httpx.Response) -> None:
 
 
 class Session:
+    is_answering = False
+
     def __init__(self, client: Client, card: types.AgentCard, secrets: Secrets) -> None:
         self._client, self._card, self._secrets = client, card, secrets
 
     async def send(self, message_id: str, inputs: dict[str, Any], task: str = "") -> str | Seen:
         """The id of the task, or the answer if that is here: a server need not keep it."""
-        named = dict(inputs)
+        named, self.is_answering = dict(inputs), bool(task)
         parts = [types.Part(text=named.pop("prompt"))] if type(named.get("prompt")) is str else []
         if named or not parts:
             data = new_data_part(named)

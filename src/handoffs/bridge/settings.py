@@ -38,6 +38,7 @@ class ToolSettings(_Strict, frozen=True, omit_defaults=True):
     key: str | tuple[str, ...] | None = None
     read_back: ReadBackSettings | None = None
     settle: Seconds | None = None
+    not_applied: bool | tuple[str, ...] | None = None
     gate: str | None = None
     timeout: Seconds | None = None
 

@@ -21,7 +21,9 @@ from handoffs.core.errors import UsageError
 from handoffs.mcp import wire
 from handoffs.mcp.connection import Connection
 from handoffs.mcp.errors import NoAnswer, NotSent
-from handoffs.mcp.replies import result_of
+from handoffs.mcp.policy import Policy
+from handoffs.mcp.refusals import for_write
+from handoffs.mcp.replies import fault_in, result_of
 from handoffs.mcp.supervisor import Supervisor
 from handoffs.runtime import tracing
 from handoffs.runtime.branches import BRANCH
@@ -80,12 +82,19 @@ class Client:
         if not (current and current.is_open):
             await asyncio.wrap_future(_home.submit(self._connection()))
 
-    async def call(self, tool: str, arguments: dict[str, Any], is_write: bool) -> Any:
+    async def call(self, tool: str, arguments: dict[str, Any], policy: Policy) -> Any:
+        is_write = not policy["read"]
         if is_write or BRANCH.get():  # a read-back has no span of its own
             tracing.annotate("mcp.method.name", "tools/call")
-        answer = asyncio.wrap_future(_home.submit(self._call(tool, arguments, tracing.carrier())))
+        work = self._call(tool, arguments, tracing.carrier(), policy)
+        answer = asyncio.wrap_future(_home.submit(work))
         if not is_write:
-            return await answer
+            try:
+                return await answer
+            except NotSent as error:  # within an effect, that would say that the effect did nothing
+                lost = NoAnswer(str(error))
+                lost.retry_after = error.retry_after
+                raise lost from None
         try:
             return await asyncio.shield(answer)
         except asyncio.CancelledError:
@@ -101,16 +110,22 @@ class Client:
         _home.supervisors.add(self._supervisor)
         return await self._supervisor.connection()
 
-    async def _call(self, tool: str, arguments: dict[str, Any], meta: dict[str, str]) -> Any:
+    async def _call(
+        self, tool: str, arguments: dict[str, Any], meta: dict[str, str], policy: Policy
+    ) -> Any:
         connection = await self._connection()
         params: dict[str, Any] = {"name": tool, "arguments": arguments}
         if meta:
             params["_meta"] = meta
+        questions = connection.questions
         for round in range(MAX_ROUNDS):
             try:
                 reply = await connection.request(wire.request("tools/call", params))
             except (NotSent, UsageError) as error:
                 raise (NoAnswer if round else NotSent)(str(error)) from None
+            if not policy["read"] and (fault := fault_in(reply, arguments)):
+                has_begun = round > 0 or connection.questions > questions
+                raise for_write(fault, reply, tool, policy.get("not_applied", False), has_begun)
             result = result_of(reply, arguments)
             if result.result_type == "complete":
                 return result.value

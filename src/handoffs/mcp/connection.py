@@ -81,6 +81,7 @@ class Connection(abc.ABC):
         self.name, self.handler = name, handler
         self.secrets = secrets  # the credentials that this server was given
         self.served = 0  # requests answered since the handshake
+        self.questions = 0  # requests from the server, which do not say what call they are for
         self.opened_at = self.used_at = time.monotonic()
         self.ended_at: float | None = None
         self.was_closed = False  # by us
@@ -224,10 +225,15 @@ class Connection(abc.ABC):
             self._notified(message)
         elif message.method == "ping":
             self.notify(wire.reply(message.id, {}))
-        elif len(self._asked) >= _MAX_ASKED_AT_ONCE:
-            self.notify(wire.refusal(message.id, wire.INTERNAL_ERROR, "Too many requests"))
-        elif message.id not in self._asked:
-            self._asked[message.id] = asyncio.create_task(self._answer(message.id, message))
+        else:
+            self._was_asked(message.id, message)
+
+    def _was_asked(self, id: int | str, message: Message) -> None:
+        self.questions += 1
+        if len(self._asked) >= _MAX_ASKED_AT_ONCE:
+            self.notify(wire.refusal(id, wire.INTERNAL_ERROR, "Too many requests"))
+        elif id not in self._asked:
+            self._asked[id] = asyncio.create_task(self._answer(id, message))
 
     def _end(self, id: Any, end: Message | Exception) -> None:
         if pending := self._pending.pop(id, None):

@@ -25,10 +25,22 @@ class ServerLost(HandoffsError, ConnectionError):
 class NoAnswer(HandoffsError, ConnectionError):
     """The server replied, but only that it failed or could not reach what is behind it."""
 
+    retry_after: float | None = None
 
-class RateLimited(HandoffsError, NotApplied):
+
+class PushBack(HandoffsError):
+    """A rate limit, which a tool may meet halfway."""
+
     status_code = 429  # which is what makes a gate pause
 
 
-class ToolError(HandoffsError, NotApplied):
-    """A tool's definite answer, such as "no such file"."""
+class RateLimited(PushBack, NotApplied):
+    """A rate limit that was met before anything was written."""
+
+
+class ToolError(HandoffsError):
+    """A tool's own error, such as "no such file". It may have written first."""
+
+
+class ToolRefused(ToolError, NotApplied):
+    """The tool never ran, or its policy says that this error leaves nothing written."""

@@ -86,10 +86,11 @@ class Policy(TypedDict, total=False):
     read_back: ReadBack | Callable[..., Any]
     settle: Duration
     contained: bool
+    not_applied: bool | Sequence[str]
 
 
 _FOR_READS = {"max_age", "hearsay", "optional"}
-_FOR_WRITES = {"approval", "key", "read_back", "settle", "contained"}
+_FOR_WRITES = {"approval", "key", "read_back", "settle", "contained", "not_applied"}
 _SWITCHES = {"read", "hidden", "hearsay", "optional", "contained"}
 
 
@@ -129,6 +130,16 @@ def _check(what: str, policy: Any) -> None:
             raise UsageError(f"{what} has no setting {setting!r}. Use: {', '.join(known)}.")
         if setting in _SWITCHES and not isinstance(value, bool):
             raise UsageError(f"{what} has {setting}={value!r}. Give True or False.")
+        if setting == "not_applied" and not (isinstance(value, bool) or _are_texts(value)):
+            raise UsageError(
+                f"{what} has not_applied={value!r}. Give True, or a list of the words in those "
+                "of its errors that leave nothing written."
+            )
+
+
+def _are_texts(value: Any) -> bool:
+    is_list = isinstance(value, list | tuple)
+    return is_list and all(isinstance(each, str) and each.strip() for each in value)
 
 
 def for_tool(server: str, policies: Mapping[str, Policy], tool: Mapping[str, Any]) -> Policy:

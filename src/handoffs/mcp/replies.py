@@ -9,7 +9,7 @@ import msgspec
 
 from handoffs.core.errors import HandoffsError
 from handoffs.core.payloads import encode
-from handoffs.mcp.errors import NoAnswer, RateLimited, ToolError
+from handoffs.mcp.errors import NoAnswer, PushBack, ToolError
 from handoffs.mcp.wire import INTERNAL_ERROR, Message
 from handoffs.runtime.faults import is_rate_limit
 
@@ -39,12 +39,16 @@ _STATUS = re.compile(
     re.IGNORECASE,
 )
 # The SDKs check a result after the tool has run, and word that like a bad argument.
-_BAD_OUTPUT = re.compile(r"output validation|output schema|invalid structured content", re.I)
+BAD_OUTPUT = re.compile(
+    r"output validation|output schema|invalid structured content"
+    r"|invalid (?:tools/call|task \w+) result",
+    re.IGNORECASE,
+)
 _BAD_INPUT = re.compile(r"input validation error|validation errors? for \w+Arguments", re.I)
 _PATH = re.compile(r"[\w./\\-]+")
 
 
-class _Error(msgspec.Struct):
+class ErrorReply(msgspec.Struct):
     code: Any = None
     message: Any = ""
     data: Any = None
@@ -80,7 +84,7 @@ def result_of(reply: Message, arguments: Any) -> Result:
     """Raises what an error reply amounts to."""
     try:
         if reply.error:
-            error = msgspec.json.decode(reply.error, type=_Error)
+            error = msgspec.json.decode(reply.error, type=ErrorReply)
             data = "" if error.data in (None, "") else f" ({encode(error.data).decode()})"
             raise error_for(f"{error.message}{data}", error.code, arguments)
         result = msgspec.json.decode(reply.result, type=Result)
@@ -111,7 +115,7 @@ def error_for(text: str, code: Any, arguments: Any) -> Exception:
         text = f"{text[:_EDGE_CHARS]} … {text[-_EDGE_CHARS:]}"
     if not text.strip():
         return NoAnswer("It failed and did not say why")
-    if _BAD_OUTPUT.search(text):
+    if BAD_OUTPUT.search(text):
         return NoAnswer(text)
     if code in _REFUSED_UNREAD or _BAD_INPUT.search(text):
         return ToolError(text)
@@ -124,7 +128,7 @@ def error_for(text: str, code: Any, arguments: Any) -> Exception:
     if _LOST.search(words) or any(500 <= each < 600 for each in statuses):
         return NoAnswer(text)
     if 429 in statuses or is_rate_limit(Exception(words)):
-        return RateLimited(text)
+        return PushBack(text)
     return NoAnswer(text) if code == INTERNAL_ERROR else ToolError(text)
 
 

@@ -39,10 +39,15 @@ class _StartingTicket(Ticket):
 
 class Tool(FunctionTarget[Any]):
     def __init__(
-        self, client: Client, listed: Mapping[str, Any], schema: Schema, **settings: Any
+        self,
+        client: Client,
+        listed: Mapping[str, Any],
+        schema: Schema,
+        policy: Policy,
+        **settings: Any,
     ) -> None:
         self._client, self.schema, self.input_schema = client, schema, schema.json
-        super().__init__(_function(client, listed, schema, self.kind == "effect"), **settings)
+        super().__init__(_function(client, listed, schema, policy), **settings)
         self.signature = ToolSignature(self.function, schema)
 
     def bind(
@@ -73,13 +78,13 @@ class _Write(Tool, EffectTarget[Any]):
 
 
 def _function(
-    client: Client, listed: Mapping[str, Any], schema: Schema, is_write: bool
+    client: Client, listed: Mapping[str, Any], schema: Schema, policy: Policy
 ) -> Callable[..., Awaitable[Any]]:
     name = f"{client.name}_{listed['name']}"
 
     async def function(*args: Any, **kwargs: Any) -> Any:
         arguments = as_sent(schema.named(name, args, kwargs))
-        return await client.call(listed["name"], arguments, is_write)
+        return await client.call(listed["name"], arguments, policy)
 
     function.__name__, function.__qualname__ = name, f"{client.name}.{listed['name']}"
     function.__doc__ = str(listed.get("description") or "")
@@ -104,18 +109,19 @@ def declared(
 
 def _declare(client: Client, listed: dict[str, Any], policy: Policy) -> Tool:
     schema = Schema(listed.get("inputSchema"))
-    ours = ("read", "hidden", "key", "read_back")
+    ours = ("read", "hidden", "key", "read_back", "not_applied")
     settings: dict[str, Any] = {key: it for key, it in policy.items() if key not in ours}
     settings["gate"] = policy.get("gate") or client.gate
     if policy["read"]:
         origin = f"mcp:{client.name}"
-        return _Read(client, listed, schema, origin=origin, answers=[ToolError], **settings)
+        return _Read(client, listed, schema, policy, origin=origin, answers=[ToolError], **settings)
+    write = _Write(client, listed, schema, policy, **settings)
     if key := policy.get("key"):
         if not isinstance(key, str | list | tuple):
             raise UsageError(f"key of {listed['name']} is {key!r}. Give names of its arguments.")
         _require(f"key of {listed['name']}", key_names(key), schema)
-        settings["key"] = lambda **arguments: key_from(key, arguments)
-    return _Write(client, listed, schema, **settings)
+        write.key = lambda **arguments: key_from(key, arguments)
+    return write
 
 
 def _looking(write: Tool, plan: ReadBack, tools: Mapping[str, Tool]) -> Callable[..., Any]:

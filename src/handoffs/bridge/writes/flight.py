@@ -12,6 +12,7 @@ from handoffs.bridge.calls import LONGEST_S, Call
 from handoffs.bridge.requests import Request
 from handoffs.bridge.uplinks import Uplink
 from handoffs.core.payloads import decode, encode
+from handoffs.mcp.connection import Connection
 from handoffs.mcp.replies import fault_in
 from handoffs.mcp.wire import Message
 
@@ -27,6 +28,7 @@ class Flight(Call):
     was_canceled = False
     on_late: Callable[[Message | Exception | None], None] | None = None
     _cancel_at = math.inf
+    _questions = 0  # that its server had asked before this round
 
     def __init__(self, uplink: Uplink, waiting: list[Request], timeout_s: float) -> None:
         super().__init__(uplink, waiting, timeout_s)
@@ -35,6 +37,15 @@ class Flight(Call):
     @property
     def is_work(self) -> bool:
         return super().is_work and not (self.was_canceled and self.end.done())
+
+    def send(self, connection: Connection, request: Request, message: Message) -> None:
+        self._questions = connection.questions
+        super().send(connection, request, message)
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether its tool may have been entered, and then asked for input."""
+        return self._rounds > 1 or self.connection.questions > self._questions
 
     def recordable(self, reply: Message) -> bytes:
         """A tool's result with no credential in it, even for a reply that is a protocol error."""

@@ -94,7 +94,8 @@ async def of_run(writes: Writes, run: str, entry: Entry, tool: Tool, heard: Hear
             who = (
                 "a read-back" if delivery.result_from == "read_back" else effect.by or "the record"
             )
-        return Answer(words.vouched(who, value, note_on(effect), tool.has_output_schema))
+        note = f"Its server said: {heard.error}\n" if heard.reply else ""
+        return Answer(words.vouched(who, value, note + note_on(effect), tool.has_output_schema))
     if outcome.status in ("rejected", "canceled"):
         return Answer(words.said("rejected", outcome.reason.message))
     if heard.reply and isinstance(heard.error, NotApplied):

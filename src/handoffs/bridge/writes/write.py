@@ -25,8 +25,9 @@ from handoffs.core.effects import Event, NotApplied
 from handoffs.core.errors import HandoffsError, UsageError
 from handoffs.core.payloads import Payload
 from handoffs.mcp import wire
-from handoffs.mcp.errors import RateLimited, ToolError
+from handoffs.mcp.errors import ToolError
 from handoffs.mcp.policy import ReadBack
+from handoffs.mcp.refusals import for_write
 from handoffs.mcp.replies import fault_in, result_of
 from handoffs.runtime import tracing
 from handoffs.runtime.drivers import Entry
@@ -190,13 +191,18 @@ class Write:
             raise
         finally:
             self._lose_patience_soon()
-        # A tool may fail halfway. With nothing to go by but its words, its error counts as a reply,
-        # which a repeat gets from the record.
-        is_guarded = self.key is not None or self.tool.policy.get("read_back")
-        fault = fault_in(reply, self._call.plain)
-        if fault and (is_guarded or isinstance(fault, RateLimited)):
-            self._heard.error = type(fault)(flight.connection.secrets.withhold(str(fault)))
-            raise self._heard.error
+        if fault := fault_in(reply, self._call.plain):
+            policy = self.tool.policy
+            not_applied = policy.get("not_applied", False)
+            fault = for_write(fault, reply, self.tool.name, not_applied, flight.has_begun)
+            # With no guard to keep, an error counts as a reply: its host decides what to do, and a
+            # repeat of a call whose reply was lost gets it from the record.
+            is_guarded = self.key is not None or policy.get("read_back") or policy.get("approval")
+            if is_guarded or isinstance(fault, NotApplied):
+                self._heard.error = type(fault)(flight.connection.secrets.withhold(str(fault)))
+                raise self._heard.error
+            if slot:
+                slot.end(fault)  # a rate limit pauses its gate all the same
         return flight.recordable(reply)
 
     async def _take_off(self) -> Flight:
