@@ -62,6 +62,8 @@ def tell_outcome(outcome: Outcome[Any], secrets: Secrets, handle: str | None = N
     said = f"Status: {outcome.status}. {_RESOLVE_COMMAND.sub('', outcome.reason.message)}"
     if outcome.reason.code == "definite_error":
         return f"{said} That is its answer, and the same call will get it again."
+    if outcome.reason.code == "effect_unknown" and not any(it.lowers for it in outcome.effects):
+        return said  # a contained write, which the model may look into and make again
     said = f"{said} {_WHAT_NOW_FOR_A_WRITE.get(outcome.reason.code, _WHAT_NOW[outcome.status])}"
     if made := [each.action for each in outcome.effects if each.state in APPLIED]:
         said += f"\nThese writes were made, so do not make them again: {_listed(made)}"
