@@ -69,6 +69,7 @@ ALTER ROLE app PASSWORD '§' VALID
 CREATE USER a IDENTIFIED BY '§'
 Incorrect API key provided: §
 invalid token § for me
+Illegal header value b'§\n'
 https://hooks.slack.com/services/T01/B02/§
 https://api.telegram.org/bot123:§§/getMe
 """.strip().splitlines()

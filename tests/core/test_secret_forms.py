@@ -70,6 +70,8 @@ def test_a_secret_that_pydantic_has_shortened_is_masked():
 def test_a_part_of_a_secret_is_masked_in_errors_and_its_host_is_not():
     secrets = Secrets(known=["postgresql://app:p%40ss-W0rd@db.example/shop"])
     assert secrets.scrub("db.example refused p@ss-W0rd") == "db.example refused <secret>"
+    unescaped = Secrets(known=["postgresql://app:Zq9xT7pL/x@db/shop"])
+    assert unescaped.scrub("invalid literal for int(): 'Zq9xT7pL'").endswith("'<secret>'")
 
 
 def test_similar_text_is_left_alone():

@@ -303,6 +303,8 @@ _SHAPES = {
     r"/bot\d++(?::|%3A)([\w-]{24,}+)": "/bot",
     r"(?i:IDENTIFIED\ BY\ )\\?'([^'\n]++)": "identified by",
     rf"""auth=\({_QUOTE}[^"'\n]{{0,256}}+["'],\ ?{_QUOTE}([^"'\n]++)""": "auth=(",
+    # HTTP clients refuse a key that was read with its line break, and do not name the header.
+    rf"header\ value:?\ b?{_QUOTE}\ ?((?=[^\s\\]{{16}})[\w.~+/=-]++)(?=[\\\s\"'])": "header",
     r"input_value=(\{[^\n]{0,40}?\.\.\.[^\n]{0,40}?\}),\ input_type": "input_value={",
     rf"\b(?:mysql|mariadb)[\w-]{{0,10}}+{_ARGUMENTS}-p({_ARGUMENT}++)": "mysql mariadb",
     rf"\b(?:sshpass|mongo\w{{0,10}}+|login){_ARGUMENTS}-p{_GAP}({_ARGUMENT}++)": "-p",

@@ -86,7 +86,8 @@ def parts_of(secret: str) -> tuple[Form, ...]:
     from urllib.parse import unquote
 
     inside = (secret[start:end] for start, end in credentials.spans(secret))
-    found = [form for each in inside for form in (each, unquote(each))]
+    # A URL parser that meets an unescaped password quotes it up to the first delimiter.
+    found = [it for each in inside for it in (each, unquote(each), re.split("[/?#]", each)[0])]
     if len(secret) <= _LONGEST_ESCAPED:
         lines = map(str.strip, secret.splitlines())
         found += [it for it in lines if len(it) >= _SHORTEST_LINE and credentials.is_base64(it)]

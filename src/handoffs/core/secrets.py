@@ -53,6 +53,9 @@ class Secrets:
         self.add(secret)
         return self._mask(secret if isinstance(secret, bytes) else str(secret))
 
+    def with_none_known(self) -> Secrets:
+        return Secrets(self._key)
+
     def keyed(self, material: bytes) -> str:
         """A hash that nobody can test guesses against without the ledger's key."""
         return hmac.digest(self._key, material, "sha256").hex()
@@ -73,7 +76,7 @@ class Secrets:
     def including(self, more: Iterable[object]) -> Secrets:
         """A copy that knows more. A run's own secrets must be the same on a resume, since they
         decide how its inputs are recorded."""
-        other = Secrets(self._key)
+        other = self.with_none_known()
         other.known |= self.known
         for secret in more:
             other.add(secret)
