@@ -15,10 +15,11 @@ from a2a.helpers import new_data_part
 from a2a.utils import errors
 from google.protobuf.json_format import MessageToDict
 
-from handoffs.adapters.outside import Credentials, Settings
+from handoffs.adapters.outside import Settings, opened
 from handoffs.core.effects import NotApplied
 from handoffs.core.errors import UsageError
 from handoffs.core.payloads import encode
+from handoffs.core.secrets import Secrets
 from handoffs.runtime import tracing
 from handoffs.runtime.faults import describe, http_status, retry_after
 from handoffs.runtime.runs import Run
@@ -37,12 +38,14 @@ _REFUSALS = (
     errors.InvalidRequestError,
     errors.JSONParseError,
     errors.MethodNotFoundError,
-    errors.TaskNotFoundError,
-    errors.UnsupportedOperationError,
     errors.VersionNotSupportedError,
 )
+# Of an answer, these say that its task is gone or has ended. A message that opens a task gets them
+# only from the agent's own code.
+_REFUSALS_OF_AN_ANSWER = (errors.TaskNotFoundError, errors.UnsupportedOperationError)
 _REFUSING_STATUSES = (401, 403, 404, 405, 413, 415, 429)
-_ENDED = ("completed", "failed", "rejected", "canceled")
+_FAILED = ("failed", "rejected", "canceled")
+_ENDED = ("completed", *_FAILED)
 
 _tls = functools.cache(httpx.create_ssl_context)
 
@@ -81,9 +84,9 @@ class Server:
         """Raises `RemoteError`, and `Refused` if no message can have been taken."""
         session, secrets = None, run.secrets
         try:
-            secrets = Credentials(run, self._headers)
+            headers, secrets = opened(run, self._headers)
             async with httpx.AsyncClient(
-                headers={"Accept-Encoding": "identity", **tracing.carrier(), **secrets.values},
+                headers={"Accept-Encoding": "identity", **tracing.carrier(), **headers},
                 timeout=httpx.Timeout(read_s, connect=_CONNECT_S),
                 verify=_tls(),
                 event_hooks={"response": [_bound]},
@@ -100,12 +103,15 @@ class Server:
         except Exception as error:
             self._card = None  # it may have moved
             beneath = error.__cause__ or error
-            refused = (
-                session is None
-                or isinstance(error, _REFUSALS)
-                or isinstance(beneath, httpx.ConnectError | httpx.ConnectTimeout)
-                or http_status(beneath) in _REFUSING_STATUSES
-            )
+            if session and isinstance(error, _REFUSALS_OF_AN_ANSWER):
+                refused = session.is_answering
+            else:
+                refused = (
+                    session is None
+                    or isinstance(error, _REFUSALS)
+                    or isinstance(beneath, httpx.ConnectError | httpx.ConnectTimeout)
+                    or http_status(beneath) in _REFUSING_STATUSES
+                )
             masked = (Refused if refused else RemoteError)(describe(error, secrets))
             masked.status_code = http_status(beneath)
             masked.retry_after = retry_after(beneath, run.clock.now())
@@ -157,12 +163,14 @@ async def _bound(response: httpx.Response) -> None:
 
 
 class Session:
-    def __init__(self, client: Client, card: types.AgentCard, secrets: Credentials) -> None:
+    is_answering = False
+
+    def __init__(self, client: Client, card: types.AgentCard, secrets: Secrets) -> None:
         self._client, self._card, self._secrets = client, card, secrets
 
     async def send(self, message_id: str, inputs: dict[str, Any], task: str = "") -> str | Seen:
         """The id of the task, or the answer if that is here: a server need not keep it."""
-        named = dict(inputs)
+        named, self.is_answering = dict(inputs), bool(task)
         parts = [types.Part(text=named.pop("prompt"))] if type(named.get("prompt")) is str else []
         if named or not parts:
             data = new_data_part(named)
@@ -210,7 +218,7 @@ class Session:
         try:
             await self._client.cancel_task(types.CancelTaskRequest(id=task))
         except errors.TaskNotCancelableError:
-            if (await self.read(task))["state"] not in ("canceled", "failed", "rejected"):
+            if (await self.read(task))["state"] not in _FAILED:
                 raise
 
     def _seen(self, task: types.Task) -> Seen:
@@ -220,11 +228,12 @@ class Session:
         groups = groups if state == "completed" else []
         parts = [part for group in groups for part in group]
         data = [MessageToDict(part.data) for part in parts if part.HasField("data")]
+        said = _text(status.message.parts)
         return Seen(
             state=state,
             at=status.timestamp.ToNanoseconds(),
             message=withhold(status.message.message_id),
-            said=withhold(_text(status.message.parts)),
+            said=self._secrets.scrub(said) if state in _FAILED else withhold(said),
             text=withhold("\n".join(filter(None, map(_text, groups)))),
             data=withhold(encode(data[0] if len(data) == 1 else data).decode()) if data else "",
             files=[withhold(part.filename) or "a file" for part in parts if part.HasField("raw")],

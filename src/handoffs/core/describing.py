@@ -20,12 +20,12 @@ from typing import Any, Protocol
 from uuid import UUID
 
 from handoffs.core.classes import Classes, path_of
-from handoffs.core.equality import same
 from handoffs.core.errors import Unrecordable
 from handoffs.core.facts import NO_EVIDENCE, Evidence
 from handoffs.core.layouts import MISSING, Layout, attributes, layout_of
 from handoffs.core.outcomes import BaseOutcome
 from handoffs.core.payloads import canonical, encode, item_shapes, sequence_shape
+from handoffs.core.sameness import same
 from handoffs.core.subclasses import base_of, content_of, option_of
 from handoffs.core.timezones import zone_of
 from handoffs.core.unpacking import Unpacker, validated

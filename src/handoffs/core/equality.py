@@ -1,67 +1,69 @@
-"""Whether one live value can take the place of another: the same types, and the same content.
+"""One JSON form for values that are equal in Python, by which keys and arguments are compared.
 
-`==` is not enough. It takes 1 for 1.0, `Decimal("1.0")` for `Decimal("1.00")`, and noon in New York
-for five o'clock in UTC.
+Ledgers hold hashes of this form, so it must not change.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import enum
-from datetime import datetime, time
+import numbers
+from collections.abc import Mapping
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from handoffs.core.layouts import attributes, layout_of
-from handoffs.core.subclasses import base_of, content_of, option_of
+from handoffs.core.packing import Packed
+from handoffs.core.payloads import canonical
+from handoffs.core.secrets import Secrets
 
-_SCALARS = frozenset({str, int, bool, bytes, type(None)})
-
-
-def same(one: Any, other: Any) -> bool:
-    if one is other:
-        return True
-    kind: Any = type(one)
-    return kind is type(other) and _same_content(kind, one, other)
+_AS_THEY_ARE = frozenset({str, int, type(None)})
+_LARGEST_EXPONENT = 400
 
 
-def _same_content(kind: Any, one: Any, other: Any) -> bool:
-    if kind in _SCALARS:
-        return bool(one == other)
-    if kind is list or kind is tuple:
-        return len(one) == len(other) and all(map(same, one, other))
-    if kind is dict:
-        return same([*one], [*other]) and same([*one.values()], [*other.values()])
-    if kind is set or kind is frozenset:
-        twins = {item: item for item in other}
-        return bool(one == other) and all(same(item, twins[item]) for item in one)
-    if kind is float or kind is Decimal:
-        return str(one) == str(other)
-    if isinstance(one, enum.Enum):
-        return bool(one == other)
-    if layout := layout_of(kind):
-        pairs = zip(layout.contents(one), layout.contents(other), strict=True)
-        return all(_same_attributes(a, b) if isinstance(a, dict) else a == b for a, b in pairs)
-    if base_of(kind):
-        return (
-            same(content_of(one), content_of(other))
-            and option_of(one) == option_of(other)
-            and _same_attributes(attributes(one), attributes(other))
-        )
-    if isinstance(one, datetime | time):
-        return _clock_face(one) == _clock_face(other)
-    if kind.__eq__ is object.__eq__:
-        held = attributes(one)
-        return bool(held) and _same_attributes(held, attributes(other))
-    try:
-        equal = one == other
-        return bool(equal.all() if hasattr(equal, "all") else equal)  # arrays compare by item
-    except (TypeError, ValueError):
-        return False
+def normal_form(value: Any, secrets: Secrets) -> Any:
+    """`value` must be recordable. Text stays as it is, even if a secret happens to be in it."""
+    if type(value) in _AS_THEY_ARE:
+        return value
+    if isinstance(value, enum.Enum):
+        return normal_form(value.value, secrets)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, float | Decimal):
+        return _number(Decimal(str(float(value))) if isinstance(value, float) else value)
+    if isinstance(value, list | tuple):
+        return [normal_form(each, secrets) for each in value]
+    if isinstance(value, set | frozenset):
+        return sorted((normal_form(each, secrets) for each in value), key=canonical)
+    if (fields := _fields_of(value)) is not None:
+        return {text_of(key, secrets): normal_form(it, secrets) for key, it in fields.items()}
+    if isinstance(value, datetime) and value.utcoffset() is not None:
+        value = value.astimezone(UTC)
+    return Packed(value, secrets.with_none_known()).plain
 
 
-def _same_attributes(one: dict[str, Any], other: Any) -> bool:
-    return one.keys() == other.keys() and all(same(one[name], other[name]) for name in one)
+def text_of(value: Any, secrets: Secrets) -> str:
+    form = normal_form(value, secrets)
+    return form if isinstance(form, str) else canonical(form).decode()
 
 
-def _clock_face(moment: datetime | time) -> tuple[Any, ...]:
-    return moment.isoformat(), moment.fold, moment.tzname(), getattr(moment.tzinfo, "key", None)
+def _number(exact: Decimal) -> int | float | str:
+    if not exact.is_finite() or abs(exact.adjusted()) > _LARGEST_EXPONENT:
+        return str(exact)
+    if exact == exact.to_integral_value():
+        return int(exact)
+    return float(exact) if Decimal(str(float(exact))) == exact else f"{exact:f}".rstrip("0")
+
+
+def _fields_of(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, Mapping):
+        return value
+    kind = type(value)
+    if hasattr(kind, "__pydantic_fields__") and not dataclasses.is_dataclass(kind):
+        return dict(value)
+    names = getattr(kind, "__struct_fields__", None)
+    if dataclasses.is_dataclass(kind):
+        names = [each.name for each in dataclasses.fields(kind)]
+    return None if names is None else {name: getattr(value, name) for name in names}

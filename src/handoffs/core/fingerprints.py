@@ -20,23 +20,20 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
+from handoffs.core.credentials import ANY_MASK, is_about_secret
 from handoffs.core.secrets import Secrets
 
 Fingerprint: TypeAlias = dict[str, str]
 
 CHANGING = ""  # in the place of a hash: this part is state that gets written, and no address
-MAX_PATHS = 128
+MAX_PATHS = 64
 _MAX_DEPTH = 4
 _MAX_ITEMS = 1000
-_SCALARS = (str, bytes, numbers.Number, enum.Enum, uuid.UUID, PurePath, datetime.date, type(None))
+SCALARS = (str, bytes, numbers.Number, enum.Enum, uuid.UUID, PurePath, datetime.date, type(None))
 _SEQUENCES = (list, tuple, set, frozenset)
+# Their objects hold what is new in every connection, such as a local port.
+_PLUMBING = ("asyncio", "uvloop", "socket", "ssl", "threading", "concurrent", "logging", "handoffs")
 _NAME = re.compile(r"[A-Za-z_][\w-]{0,39}")
-# Narrower than what is hidden from logs: an `account_key` may well say where a write goes.
-_SECRET_NAME = re.compile(
-    r"(api|private|access|secret)[_-]?key|token|secret|passw(or)?d|credential|authorization|cookie",
-    re.IGNORECASE,
-)
-_REDACTED = re.compile(r"<secret[^>]*>")
 
 
 def fingerprint(
@@ -51,13 +48,13 @@ def fingerprint(
     parts = deque((name, value, settings_only, 0) for name, value in named.items())
     while parts and len(found) < MAX_PATHS:
         path, value, is_setting, depth = parts.popleft()
-        if hasattr(type(value), "get_secret_value") or _SECRET_NAME.search(path.rpartition(".")[2]):
+        if hasattr(type(value), "get_secret_value") or is_about_secret(path.rpartition(".")[2]):
             continue
         inside: Mapping[Any, Any] = {}
         text: str | None
         if _is_scalar(value):
             text = _text(value, secrets)
-        elif isinstance(value, _SEQUENCES):
+        elif isinstance(value, _SEQUENCES) and not hasattr(value, "_asdict"):
             is_state = is_setting and isinstance(value, list | set)
             text = None if is_state else _whole(value, secrets, depth)
         elif isinstance(value, dict | types.MappingProxyType):
@@ -66,8 +63,10 @@ def fingerprint(
         elif inspect.isroutine(value) or isinstance(value, type | types.ModuleType):
             text = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
             inside = {"self": value.__self__} if inspect.ismethod(value) else {}
+        elif type(value).__module__.partition(".")[0] in _PLUMBING:
+            text = None
         else:
-            text, inside = type(value).__name__, _attributes(value)
+            text, inside = type(value).__name__, attributes(value)
             is_setting = is_setting or not _is_record(type(value))
         if text is not None:
             found[path] = _hash(text, secrets)
@@ -87,12 +86,12 @@ def differing(one: Fingerprint | None, other: Fingerprint | None) -> list[str]:
 
 
 def _is_scalar(value: Any) -> bool:
-    return isinstance(value, _SCALARS) or type(value).__name__.lower().endswith(("url", "dsn"))
+    return isinstance(value, SCALARS) or type(value).__name__.lower().endswith(("url", "dsn"))
 
 
 def _text(value: Any, secrets: Secrets) -> str:
     """Without its secrets, so that a password in a URL can be rotated."""
-    return _REDACTED.sub("", secrets.scrub(str(value)))
+    return ANY_MASK.sub("", secrets.scrub(str(value)))
 
 
 def _whole(value: Any, secrets: Secrets, depth: int) -> str | None:
@@ -108,11 +107,11 @@ def _item(value: Any, secrets: Secrets, depth: int) -> Any:
         return _text(value, secrets)
     if isinstance(value, _SEQUENCES):
         return _whole(value, secrets, depth + 1)
-    fields = value if isinstance(value, dict) else _attributes(value)
+    fields = value if isinstance(value, dict) else attributes(value)
     return sorted(
         (str(name), _text(part, secrets))
         for name, part in fields.items()
-        if _is_scalar(part) and not _SECRET_NAME.search(str(name))
+        if _is_scalar(part) and not is_about_secret(str(name))
     )
 
 
@@ -120,7 +119,10 @@ def _hash(text: str, secrets: Secrets) -> str:
     return secrets.keyed(text.encode(errors="backslashreplace"))[:12]
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def attributes(value: Any) -> dict[str, Any]:
+    """What an object was made with, as far as it still holds that."""
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return dict(value._asdict())
     if isinstance(value, types.SimpleNamespace):
         return vars(value)
     if isinstance(value, functools.partial):

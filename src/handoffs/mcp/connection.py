@@ -18,6 +18,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from handoffs.core.payloads import decode
+from handoffs.core.secrets import Secrets
 from handoffs.mcp import eras, wire
 from handoffs.mcp.errors import NotSent
 from handoffs.mcp.wire import Message
@@ -76,9 +77,11 @@ class Connection(abc.ABC):
     pid: int | None = None
     _probe_s: float | None = 1.0  # after which a server may have ignored `server/discover`
 
-    def __init__(self, name: str, handler: Handler) -> None:
+    def __init__(self, name: str, handler: Handler, secrets: Secrets) -> None:
         self.name, self.handler = name, handler
+        self.secrets = secrets  # the credentials that this server was given
         self.served = 0  # requests answered since the handshake
+        self.questions = 0  # requests from the server, which do not say what call they are for
         self.opened_at = self.used_at = time.monotonic()
         self.ended_at: float | None = None
         self.was_closed = False  # by us
@@ -109,10 +112,6 @@ class Connection(abc.ABC):
     @abc.abstractmethod
     async def wait(self) -> None:
         """Until nothing of it is left."""
-
-    @abc.abstractmethod
-    def masked(self, text: str) -> str:
-        """`text` without the credentials that this server was given."""
 
     @abc.abstractmethod
     def _transmit(self, message: Message) -> None:
@@ -226,10 +225,15 @@ class Connection(abc.ABC):
             self._notified(message)
         elif message.method == "ping":
             self.notify(wire.reply(message.id, {}))
-        elif len(self._asked) >= _MAX_ASKED_AT_ONCE:
-            self.notify(wire.refusal(message.id, wire.INTERNAL_ERROR, "Too many requests"))
-        elif message.id not in self._asked:
-            self._asked[message.id] = asyncio.create_task(self._answer(message.id, message))
+        else:
+            self._was_asked(message.id, message)
+
+    def _was_asked(self, id: int | str, message: Message) -> None:
+        self.questions += 1
+        if len(self._asked) >= _MAX_ASKED_AT_ONCE:
+            self.notify(wire.refusal(id, wire.INTERNAL_ERROR, "Too many requests"))
+        elif id not in self._asked:
+            self._asked[id] = asyncio.create_task(self._answer(id, message))
 
     def _end(self, id: Any, end: Message | Exception) -> None:
         if pending := self._pending.pop(id, None):

@@ -21,10 +21,11 @@ from handoffs.core.payloads import Payload, decode, encode, explain
 from handoffs.core.unpacking import Reader
 from handoffs.ledger.records import StepKind
 from handoffs.runtime import alarms
-from handoffs.runtime.branches import BRANCH, Branch, single_call
+from handoffs.runtime.branches import Branch, single_call
 from handoffs.runtime.calls import current_branch, settle
 from handoffs.runtime.clock import Duration, seconds
 from handoffs.runtime.results import Output
+from handoffs.runtime.spawning import CARRIED, calling_branch
 from handoffs.runtime.steps import Step
 from handoffs.runtime.tally import Lack
 from handoffs.runtime.targets import Call, Target
@@ -133,7 +134,8 @@ async def ask_person(
             try:
                 return _answer_in(item, parse, annotation)
             except ValueError as error:  # a rule that the schema could not express
-                text = f"{step.call.plain['question']} (The last answer failed: {explain(error)}.)"
+                problem = step.run.secrets.scrub(explain(error))
+                text = f"{step.call.plain['question']} (The last answer failed: {problem}.)"
 
     target = _Question("ask", wait)
     target.output = Output(annotation, trusted=True)
@@ -188,12 +190,13 @@ class Current:
 
 
 IN_EFFECT: contextvars.ContextVar[Current | None] = contextvars.ContextVar("effect", default=None)
+CARRIED.append(IN_EFFECT)
 
 
 def current() -> Current:
     """The run and the step that the calling code is in."""
     if in_effect := IN_EFFECT.get():
         return in_effect
-    step = (BRANCH.get() or current_branch("hf.current")).step
+    step = (calling_branch() or current_branch("hf.current")).step
     run = step.run
     return Current(run.id, f"{run.id}/{step.id}", step.attempt, run.fence, run.deps)

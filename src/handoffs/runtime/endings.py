@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from handoffs.core.effects import Effect
 from handoffs.core.facts import Evidence
 from handoffs.core.outcomes import Cause, Outcome, cause, decide
@@ -12,6 +14,8 @@ from handoffs.ledger.history import outcome_from
 from handoffs.ledger.location import working_directory
 from handoffs.ledger.records import Ended, Start
 from handoffs.runtime import tracing
+from handoffs.runtime.effects.unused_approvals import account_for_approvals
+from handoffs.runtime.faults import scrubbed
 from handoffs.runtime.results import Verdict
 
 if TYPE_CHECKING:
@@ -34,6 +38,7 @@ def start_of(step: Step) -> Start:
     start.round, start.plans = step.begun_in
     if step.caller:
         start.aside, start.queue = step.caller.aside, step.run.queue_for(target)
+        start.task, start.forks = target.task, step.caller.step.forks_to_record()
     else:
         earlier = step.run.history.steps.get(step.id)
         start.cwd = earlier.start.cwd if earlier else working_directory()
@@ -56,6 +61,8 @@ def ending_of(
     run = step.run
     if step.account and causes:  # it may be tried again, or reopened
         step.account.save_worked(finally_=True)
+    if run.history.items and (step.log or not step.parent):
+        account_for_approvals(step)
     effects = _effects(step) if step.is_parent or step.effect else ()
     # A flow sees its children's outcomes and decides for itself, unless it is the whole run.
     if effects and (causes or step.target.kind != "flow" or not step.parent):
@@ -103,9 +110,15 @@ def _end_record(step: Step, causes: Sequence[Cause], verdict: Verdict) -> Ended:
     if not step.announced:
         end.start = start_of(step)
     if causes or step.causes:
-        end.status, end.reason = decide([*causes, *step.causes])
+        end.status, reason = decide([*causes, *step.causes])
+        end.reason = scrubbed(reason, step.run.secrets)
         end.missing = verdict.missing + step.missing
     end.checks, end.usage, end.notes = verdict.checks, step.usage, step.notes
+    if end.checks:
+        scrub = step.run.secrets.scrub
+        end.checks = tuple(
+            replace(it, detail=scrub(it.detail)) if it.detail else it for it in end.checks
+        )
     if step.is_parent:
         tally = step.tally
         end.done, end.not_done = tally.done, tally.not_done

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Coroutine, Sequence
 from typing import Any
 
 from handoffs.core.errors import HandoffsError, LedgerError
+from handoffs.core.logs import logger
 from handoffs.core.secrets import Secrets
 from handoffs.ledger.ledger import Ledger
 from handoffs.ledger.store import RunRow, Store
 from handoffs.runtime import queues
-from handoffs.runtime.branches import detached, watch_tasks
+from handoffs.runtime.branches import detached
 from handoffs.runtime.clock import Clock
 from handoffs.runtime.desk import Desk
 from handoffs.runtime.drivers import ACTIVE, Driver, Entry
@@ -24,6 +24,7 @@ from handoffs.runtime.inbox import WaitHook
 from handoffs.runtime.owners import LedgerClock, Owner, Processes
 from handoffs.runtime.progress import TokenHook
 from handoffs.runtime.targets import Target
+from handoffs.runtime.task_factory import watch_tasks
 
 POLL_S = 0.2
 MAX_ADOPTED = 1000
@@ -33,7 +34,7 @@ _STRAGGLERS_S = 1.0
 _QUEUED_REMEMBERED = 100_000
 _WRITES_GRACE_S = 5.0
 
-log = logging.getLogger("handoffs")
+log = logger()
 
 
 class Host:
@@ -144,7 +145,7 @@ class Host:
             if (outcome := driver.run.root.outcome) is not None and outcome.status != "unknown":
                 del self._with_secrets[id]
         if error and seen:
-            log.warning("Run %r cannot go on: %r", id, str(error))
+            log.warning("Run %r cannot go on: %r", id, driver.entry.secrets.scrub(str(error)))
         if error and seen and not isinstance(error, LedgerError):
             self.beyond_us[id] = error
 

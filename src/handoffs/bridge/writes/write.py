@@ -18,15 +18,16 @@ from handoffs.bridge.requests import Meta, Refused, Request
 from handoffs.bridge.uplinks import Uplink
 from handoffs.bridge.writes import telling
 from handoffs.bridge.writes.express import Express
-from handoffs.bridge.writes.flight import Flight, masked
+from handoffs.bridge.writes.flight import Flight
 from handoffs.bridge.writes.target import Slot, tool_effect
 from handoffs.bridge.writes.telling import Answer, Heard
 from handoffs.core.effects import Event, NotApplied
 from handoffs.core.errors import HandoffsError, UsageError
 from handoffs.core.payloads import Payload
 from handoffs.mcp import wire
-from handoffs.mcp.errors import RateLimited, ToolError
+from handoffs.mcp.errors import ToolError
 from handoffs.mcp.policy import ReadBack
+from handoffs.mcp.refusals import for_write
 from handoffs.mcp.replies import fault_in, result_of
 from handoffs.runtime import tracing
 from handoffs.runtime.drivers import Entry
@@ -190,13 +191,18 @@ class Write:
             raise
         finally:
             self._lose_patience_soon()
-        # A tool may fail halfway. With nothing to go by but its words, its error counts as a reply,
-        # which a repeat gets from the record.
-        is_guarded = self.key is not None or self.tool.policy.get("read_back")
-        fault = fault_in(reply, self._call.plain)
-        if fault and (is_guarded or isinstance(fault, RateLimited)):
-            self._heard.error = type(fault)(flight.connection.masked(str(fault)))
-            raise self._heard.error
+        if fault := fault_in(reply, self._call.plain):
+            policy = self.tool.policy
+            not_applied = policy.get("not_applied", False)
+            fault = for_write(fault, reply, self.tool.name, not_applied, flight.has_begun)
+            # With no guard to keep, an error counts as a reply: its host decides what to do, and a
+            # repeat of a call whose reply was lost gets it from the record.
+            is_guarded = self.key is not None or policy.get("read_back") or policy.get("approval")
+            if is_guarded or isinstance(fault, NotApplied):
+                self._heard.error = type(fault)(flight.connection.secrets.withhold(str(fault)))
+                raise self._heard.error
+            if slot:
+                slot.end(fault)  # a rate limit pauses its gate all the same
         return flight.recordable(reply)
 
     async def _take_off(self) -> Flight:
@@ -225,7 +231,8 @@ class Write:
         message = wire.request("tools/call", {"name": plan.tool, "arguments": asked}, 0)
         connection = await self._uplink.connection()
         reply = await connection.request(message, timeout_s=read.timeout_s)
-        reply.result, reply.error = (masked(it, connection) for it in (reply.result, reply.error))
+        withheld = connection.secrets.withhold_in_json
+        reply.result, reply.error = (Raw(withheld(bytes(it))) for it in (reply.result, reply.error))
         try:
             answer = result_of(reply, asked).value
         except ToolError as error:

@@ -15,8 +15,8 @@ from pydantic import BaseModel
 from pydantic_core import core_schema
 
 from handoffs.core.conforming import Conformer, Schema
-from handoffs.core.equality import same
 from handoffs.core.layouts import MISSING
+from handoffs.core.sameness import same
 
 # Not pydantic's `context`, which the model's own validators would see.
 _UNTOUCHED: contextvars.ContextVar[Mapping[str, Any]] = contextvars.ContextVar("untouched")
