@@ -26,7 +26,7 @@ from handoffs.core.secrets import Secrets
 from handoffs.runtime.targets import Call
 from handoffs.testing import ScriptedModel, tool_call
 from tests.core.kinds import LOST, NEW_YORK, Sample, picture
-from tests.support import across_a_park, answer_all, handed_off, on_disk
+from tests.support import across_a_park, answer_all, handed_off, on_disk, until
 
 Cents = Annotated[int, AfterValidator(lambda dollars: dollars * 100)]
 
@@ -112,7 +112,7 @@ async def test_no_validator_runs_after_the_value_is_made():
             return self
 
     @hf.effect(key=lambda it: it.n)
-    async def keep(it: Counted) -> Counted:
+    async def keep(it: Counted | None) -> Counted:
         return it
 
     @hf.flow
@@ -212,15 +212,50 @@ def test_an_input_that_the_first_release_recorded_is_not_refused_now():
     call.require_readable("pay", Payload(msgspec.Raw(b'{"to":{"name":"Ada"}}'), shape))
 
 
-def test_a_call_tells_apart_inputs_that_a_serializer_shows_alike():
-    class Booking(BaseModel):
-        at: Annotated[datetime, PlainSerializer(lambda it: f"{it:%d/%m/%Y}")]
+class Booking(BaseModel):
+    at: Annotated[datetime, PlainSerializer(lambda it: f"{it:%Y-%m-%d}")]
 
-    early, late = (
-        Call("book", {"it": Booking(at=datetime(2030, 1, 1, hour))}, Secrets(b""))
-        for hour in (9, 17)
-    )
-    assert early.plain == late.plain and early.unshown != late.unshown
+
+async def test_an_approval_and_a_key_cover_what_a_serializer_cuts_off():
+    sent, hour = [], [0]
+
+    @hf.effect(approval=True, key=lambda: "room")
+    async def book(it: Booking) -> None:
+        sent.append(it.at.hour)
+
+    @hf.flow
+    async def flow():
+        await book(Booking(at=datetime(2030, 1, 1, hour[0])))
+
+    statuses = []
+    for hour[0] in (0, 17, 17):
+        statuses.append((await hf.run(flow, id="r")).status)
+        async with hf.Runtime() as runtime:
+            for item in await runtime.inbox():
+                await runtime.approve(item.id)
+    assert (statuses, sent) == (["input_required", "input_required", "completed"], [17])
+    hour[0] = 9
+    assert (await hf.run(flow)).reason.code == "conflict"
+
+
+async def test_an_excluded_field_that_is_set_during_the_wait_for_approval_is_not_sent():
+    sent, payee = [], Payee()
+
+    @hf.effect(approval=True)
+    async def pay(to: Payee) -> None:
+        sent.append(to)
+
+    @hf.flow
+    async def flow():
+        paying = asyncio.create_task(hf.handoff(pay, payee))
+        (item,) = await until(runtime.inbox)
+        payee.iban = "DE1"
+        await runtime.approve(item.id)
+        return (await paying).reason.message
+
+    async with hf.Runtime() as runtime:
+        outcome = await runtime.outcome(await runtime.start(flow))
+    assert "`to.iban`" in outcome.value and not sent
 
 
 @pytest.mark.parametrize("cache", [False, True])

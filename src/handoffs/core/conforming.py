@@ -32,15 +32,18 @@ _CHILDREN = frozenset(
 class Conformer:
     """One type. `wrap_field` changes the schema of each field of that type, if it is a model."""
 
-    def __init__(self, annotation: Any, wrap_field: FieldWrapper | None = None) -> None:
+    def __init__(
+        self, annotation: Any, wrap_field: FieldWrapper | None = None, config: Any = None
+    ) -> None:
         from pydantic import TypeAdapter
 
         self._annotation, self._wrap_field = annotation, wrap_field
-        adapter = (adapter_for if isinstance(annotation, type) else TypeAdapter)(annotation)
+        is_plain = isinstance(annotation, type) and not config
+        adapter = adapter_for(annotation) if is_plain else TypeAdapter(annotation, config=config)
         schema: Schema = dict(adapter.core_schema)
         self._definitions = schema.get("definitions", [])
         self.has_validators = False  # in the annotation, and not in a class that it names
-        self._validator = _validator(self._converting(schema, in_class=False))
+        self._validator = _validator(self._converting(schema, in_class=False), config)
         self._is_scalar = isinstance(annotation, type) and annotation in _SCALARS
 
     def convert(self, value: Any, by_alias: bool | None = None) -> Any:
@@ -196,11 +199,11 @@ def _checking(schema: Schema) -> Schema:
     return {"type": "chain", "steps": steps, **named}
 
 
-def _validator(schema: Schema) -> Any:
+def _validator(schema: Schema, config: Any = None) -> Any:
     from pydantic_core import SchemaValidator
 
     # Or else it would use each class's own validator, in place of the schema that it is given.
-    return SchemaValidator(schema, _use_prebuilt=False)
+    return SchemaValidator(schema, config, _use_prebuilt=False)
 
 
 def _mapped(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeAlias, TypeV
 
 from handoffs.core.budgets import Budget
 from handoffs.core.errors import Unrecordable, UsageError
+from handoffs.core.fingerprints import Fingerprint
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import Payload, canonical, digest, has_objects
 from handoffs.core.secrets import Secrets
@@ -36,6 +37,7 @@ class Call:
 
     __slots__ = (
         "_lossy",
+        "_unshown",
         "digest",
         "inputs",
         "live",
@@ -44,7 +46,6 @@ class Call:
         "payload",
         "plain",
         "scope",
-        "unshown",
     )
 
     def __init__(
@@ -58,8 +59,7 @@ class Call:
         self.plain: dict[str, Any] = packed.plain
         self.payload: Payload | None = packed.draft
         self._lossy = packed if packed.is_lossy else None
-        # A hash of what the inputs have and `plain` lacks, such as what a serializer rounds off.
-        self.unshown = secrets.keyed(canonical(packed.unshown))[:12] if packed.unshown else ""
+        self._unshown = secrets.keyed(canonical(packed.unshown))[:12] if packed.unshown else "none"
         self.outcomes = packed.outcomes
         # If a wrapped agent's model chose this call: the writes of its conversation, in order.
         self.model_writes: list[Step] | None = None
@@ -70,6 +70,16 @@ class Call:
     def is_lossy(self) -> bool:
         """Whether its record may lack something of the inputs."""
         return self._lossy is not None
+
+    @property
+    def unshown(self) -> Fingerprint:
+        """What its inputs have and `plain` lacks, such as the hours that a serializer cuts off.
+
+        The path has the digest, so that only calls with one `plain` are compared by it.
+        """
+        if not (self.payload and self.payload.shape and has_objects(self.payload.shape)):
+            return {}
+        return {f"value in a field that is not shown ({self.digest[:8]})": self._unshown}
 
     def require_readable(self, name: str, recorded: Payload | None = None) -> None:
         """Refuse inputs that would not come back, unless an older release `recorded` them."""

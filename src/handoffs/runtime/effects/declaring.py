@@ -196,9 +196,10 @@ class EffectTarget(FunctionTarget[T]):
         return identity.with_declared_types(call.inputs, self.signature.types)
 
     def scope_of(self, call: Call, run: Run) -> tuple[tuple[str, str], ...]:
+        found = call.unshown
         if not (call.scope or self._bound):
-            return ()
-        found = fingerprint(self._bound, run.secrets, settings_only=True)
+            return tuple(found.items())
+        found |= fingerprint(self._bound, run.secrets, settings_only=True)
         found |= identity.scope_of(call.scope, run.secrets)
         changing = run.effects.changing.get(self.name, ())
         return tuple((path, CHANGING if path in changing else it) for path, it in found.items())

@@ -11,6 +11,7 @@ import msgspec
 
 from handoffs.core.effects import APPLIED, UNWRITTEN, Effect, Event
 from handoffs.core.errors import Unrecordable
+from handoffs.core.fingerprints import differing
 from handoffs.core.inbox import action_of
 from handoffs.core.outcomes import Cause, Stop
 from handoffs.core.packing import Packed
@@ -24,10 +25,10 @@ from handoffs.runtime.effects.sending import Sending
 from handoffs.runtime.effects.settling import Settling
 from handoffs.runtime.results import Verdict, accept
 from handoffs.runtime.steps import Closed, Step
+from handoffs.runtime.targets import Call
 
 if TYPE_CHECKING:
     from handoffs.runtime.effects.declaring import EffectTarget
-    from handoffs.runtime.targets import Call
 
 MAX_SENDS = 3  # by itself; a person, or a caller that tries again, may always send once more
 _RESEND_PAUSE_S = 0.05
@@ -234,7 +235,10 @@ class Door:
     def _check_arguments(self) -> None:
         """The function gets live objects, which other code may have changed during the wait."""
         call, secrets = self._step.call, self._run.secrets
-        if Packed(call.inputs, secrets).plain != Packed(call.plain, secrets).plain:
+        now = Call(self._target.name, call.inputs, secrets)
+        if not call.is_lossy:
+            now.require_readable(self._target.name)
+        if now.plain != Packed(call.plain, secrets).plain or differing(call.unshown, now.unshown):
             message = f"{self._own.action} was not sent: its arguments were changed in place after "
             raise Stop(
                 "failed", "wrong_use", f"{message}they were shown for approval. Pass a copy."

@@ -13,6 +13,7 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
+from handoffs.core.conforming import Conformer
 from handoffs.core.effects import Effect
 from handoffs.core.equality import normal_form, text_of
 from handoffs.core.errors import Unrecordable, UsageError
@@ -39,13 +40,13 @@ def with_declared_types(inputs: dict[str, Any], types: Mapping[str, Any]) -> dic
 
 @functools.lru_cache(maxsize=1024)
 def _converter(declared: Any) -> Callable[[Any], Any]:
-    from pydantic import ConfigDict, TypeAdapter
+    from pydantic import ConfigDict
 
     holder = type("Holder", (), {"__annotations__": {"it": declared}})
     if typing.get_origin(declared) is Annotated or typing.get_args(declared):
         declared = typing.get_type_hints(holder)["it"]  # without the user's validators
     config = ConfigDict(coerce_numbers_to_str=True, arbitrary_types_allowed=True)
-    validate = TypeAdapter(tuple[declared], config=config).validate_python
+    validate = Conformer(tuple[declared], config=config).convert
     return lambda value: validate((value,))[0]
 
 
