@@ -22,6 +22,17 @@ def test_once_continues_each_run_from_its_own_file_with_its_own_deps(cli):
     assert values == {"one": ["yes", "one"], "two": ["yes", "two"]}
 
 
+def test_a_run_whose_files_deps_have_changed_waits_until_they_are_replaced(cli):
+    cli.write(ASKS.format(deps={"db": "staging"}, name="tidy"))
+    answered(cli, "flows.py", "r")
+    cli.write(ASKS.format(deps={"db": "production"}, name="tidy"))
+    assert cli("runner", "--once", code=1).err.count("deps.db differs") == 1
+    assert "deps.db differs" in " ".join(cli("runs").out.split())
+    assert "handoffs resume r --replace-deps" in " ".join(cli("show", "r").out.split())
+    assert "--replace-deps" in cli.refused("resume", "r")
+    assert cli.json("resume", "r", "--replace-deps")["value"] == ["yes", {"db": "production"}]
+
+
 def test_a_run_that_cannot_go_on_is_named_once_and_holds_up_no_other(cli):
     for name in ("gone", "kept"):
         cli.write(ASKS.format(deps=None, name=name), f"{name}.py")

@@ -1,7 +1,9 @@
 """Runs on a queue."""
 
 import asyncio
+import contextvars
 import time
+import types
 
 import pytest
 from pydantic import SecretStr
@@ -53,6 +55,40 @@ async def test_a_parked_run_holds_no_runner_and_a_decision_with_no_address_wakes
 
     assert (await plain.outcome("run")).value == "paid A-1"
     assert cluster.world.log == [("pay A-1", "a")]
+
+
+async def test_a_runner_leaves_a_run_that_was_given_other_deps(cluster, caplog):
+    await cluster.runner("a", quick)
+    client = await cluster.open(temporal=cluster.address, deps=types.SimpleNamespace(name="b"))
+    with pytest.raises(hf.UsageError, match="cannot go to a queue"):
+        await client.start(quick, deps={"name": "c"})
+    following = asyncio.create_task(client.outcome(await client.start(quick, id="run")))
+    await until(lambda: "Run 'run' does not go on" in caplog.text)
+    assert (await cluster.client.resume("run", replace_deps=True)).value == "a"
+    assert (await following).value == "a"
+
+
+user = contextvars.ContextVar("user", default="nobody")
+
+
+@hf.worker(queue="bank", context="key")
+async def teller(key: str) -> list[str]:
+    return [key, user.get()]
+
+
+@hf.flow
+async def at_the_bank() -> list[str]:
+    return [*await teller(), user.get()]
+
+
+async def test_only_its_queues_runners_need_an_entry_and_none_lends_its_context(cluster):
+    user.set("opener")
+    for queue, deps in ((None, {}), ("bank", {"key": "k1"})):
+        settings = {"temporal": cluster.address, "queue": queue, "flows": [at_the_bank]}
+        runner = await cluster.open(deps=deps, **settings)
+        serving = asyncio.create_task(runner.serve())
+    assert (await cluster.run(at_the_bank)).value == ["k1", "nobody", "nobody"]
+    assert not serving.done()
 
 
 async def test_a_run_that_temporal_never_heard_of_is_not_lost_nor_stolen(cluster, monkeypatch):

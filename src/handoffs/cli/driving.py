@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +21,7 @@ from handoffs.core.errors import LedgerError, UsageError
 from handoffs.ledger.records import Start
 from handoffs.ledger.store import RunRow
 from handoffs.ledger.views import View, history_of, outcome_view
-from handoffs.runtime.drivers import Entry
+from handoffs.runtime.drivers import GOES_ON, Entry
 from handoffs.runtime.replay import REOPENABLE
 from handoffs.runtime.runtime import Runtime, run_id
 
@@ -94,8 +95,10 @@ def drive(
     deps: Any,
     arguments: _Arguments | None = None,
     moved_to: _Recorded | None = None,
+    replace_deps: bool = False,
 ) -> int:
     is_queued = False
+    deps = None if session.is_for_queue else deps  # the file gives each runner its own
 
     def farewell() -> None:
         if is_queued:
@@ -122,7 +125,11 @@ def drive(
                         "ones from that folder, so that a relative path is clear, or another id."
                     )
             else:
-                entry = runtime.entry_again(flow)
+                if replace_deps:
+                    await runtime.replace_deps(run, deps)
+                entry = runtime.entry_again(run, flow)
+                # This process has only what the flow's file set on import, as `handoffs run` had.
+                entry.context = contextvars.copy_context()
             is_queued = bool(entry.queue) or await runtime.host.is_queued(run)
             try:
                 outcome = await _finish(session, runtime, run, entry)
@@ -143,7 +150,7 @@ async def _finish(session: Session, runtime: Runtime, run: str, entry: Entry) ->
         where = f", on the queue {entry.queue}" if entry.queue else ""
         session.err.say((f"Run {run} of {flow}{where}", "dim"))
     elif row.flow == flow:
-        goes_on = row.status in folders.GOES_ON
+        goes_on = row.status in GOES_ON
         news = f"Continuing run {run} of {row.flow}" if goes_on else f"Run {run} has already ended"
         session.err.say((news, "dim"))
     progress = Progress(session, runtime, run)

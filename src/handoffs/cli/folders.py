@@ -16,10 +16,7 @@ from handoffs.ledger.location import working_directory
 from handoffs.ledger.records import Start
 from handoffs.ledger.store import RunRow
 from handoffs.ledger.views import View
-from handoffs.runtime.drivers import ACTIVE
-from handoffs.runtime.replay import REOPENABLE
-
-GOES_ON = (*ACTIVE, "input_required", *REOPENABLE)
+from handoffs.runtime.drivers import GOES_ON
 
 
 def is_here(folder: str) -> bool:

@@ -28,6 +28,7 @@ class Session:
     def __init__(self, ledger: str | None = None, json: bool = False, **placing: Any) -> None:
         """`placing` is what its runtimes are told of Temporal."""
         self.json, self._placing = json, placing
+        self.is_for_queue = any(each is not None for each in placing.values())
         self.out, self.err = standard_screens()
         self._named, self._is_chosen = ledger, bool(ledger or os.environ.get("HANDOFFS_LEDGER"))
         self._ledger_option = ["--ledger", shown(ledger)] if ledger else []

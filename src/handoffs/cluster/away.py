@@ -63,10 +63,12 @@ class Away:
             return contextlib.nullcontext()
         return self.runner.slots[self.part_of.queue].given_up(self.part_of.id)
 
+    def sends_to(self, queue: str) -> bool:
+        return queue not in ("", self.part_of.queue if self.part_of else "")
+
     def stand_in(self, step: Step) -> Target[Any]:
         target = step.target
-        here = self.part_of.queue if self.part_of else ""
-        if not step.parent or target.queue in ("", here):
+        if not step.parent or not self.sends_to(target.queue):
             return target
         return Note(
             target.name,

@@ -94,7 +94,7 @@ class Runner:
     async def _activity(self, errand: Errand) -> None:
         # In a task of its own: the ledger says who holds a run, whatever Temporal has concluded.
         work = self._visit(errand) if errand.step else self._drive(errand.run)
-        self._at_work.add(task := detached(work))
+        self._at_work.add(task := self.host.in_background(work))
         task.add_done_callback(self._left)
         if self._is_leaving:
             task.cancel()
@@ -137,13 +137,13 @@ class Runner:
             # If a live owner has it and then dies, the sweep sees to that.
             if not (place and (until or row.status in ACTIVE) and await host.is_free(row)):
                 return
-            if id in host.beyond_us:
-                raise Lacking(f"Run {id} cannot go on here. {host.beyond_us[id]}")
+            if error := host.refusal(row):
+                raise Lacking(str(error))
             target, deps = await self._find(row)
             if id in host.drivers:
                 continue
             away = functools.partial(Away, self)
-            entry = Entry(target, host.secrets(deps), queue=place.queue, away=away, deps=deps)
+            entry = Entry(target, host.secrets(deps), None, place.queue, away, host.live(deps))
             driver = host.drive(id, entry, row)
             try:
                 outcome = await driver.outcome()

@@ -45,6 +45,7 @@ class Start(msgspec.Struct, omit_defaults=True, gc=False):
     round: int = 0  # if its parent is a team: the round, from 1
     plans: bool = False  # it helps to plan that round
     aside: bool = False  # a check or a recheck began it
+    deps: dict[str, str] | None = None  # for the root: the fingerprint of the run's deps
 
 
 class Provenance(msgspec.Struct, omit_defaults=True, gc=False):

@@ -10,13 +10,14 @@ import msgspec
 
 from handoffs.core.effects import IN_DOUBT
 from handoffs.core.errors import UsageError
+from handoffs.core.fingerprints import Fingerprint
 from handoffs.core.inbox import InboxItem, ItemKind, ItemState
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import preview
 from handoffs.core.secrets import Secrets
-from handoffs.ledger.history import decided
+from handoffs.ledger.history import History, decided
 from handoffs.ledger.ledger import Ledger, add_record
-from handoffs.ledger.records import Cancel, Decided, Moved, Record
+from handoffs.ledger.records import ROOT, Cancel, Decided, Moved, Opened, Record
 from handoffs.ledger.store import Put, RunRow, Write
 from handoffs.runtime.clock import Clock
 from handoffs.runtime.effects import book
@@ -179,6 +180,11 @@ class Desk:
             item = decided(item, decision)
             if await self.tell(item.run, [decision], [Put(cell_for(item), version)]):
                 return item
+
+    async def replace_deps(self, run: str, deps: Fingerprint | None) -> None:
+        await self.row(run)
+        while (start := (await History(run).catch_up(self._ledger)).root.start).deps != deps:
+            await self.tell(run, [Opened(ROOT, msgspec.structs.replace(start, deps=deps))])
 
     async def cancel(self, run: str, by: str | None) -> None:
         while (await self.row(run)).status in UNSETTLED:

@@ -37,6 +37,7 @@ def start_of(step: Step) -> Start:
     else:
         earlier = step.run.history.steps.get(step.id)
         start.cwd = earlier.start.cwd if earlier else working_directory()
+        start.deps = earlier.start.deps if earlier else None
         start.caller = earlier.start.caller if earlier else tracing.carrier() or None
     if step.call.outcomes:
         outcomes = step.handed_over()

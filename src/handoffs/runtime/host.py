@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import contextvars
+import decimal
 import logging
 from collections.abc import Coroutine, Sequence
 from typing import Any
+
+from msgspec.structs import replace
 
 from handoffs.core.errors import HandoffsError, LedgerError
 from handoffs.core.secrets import Secrets
@@ -15,7 +19,8 @@ from handoffs.ledger.store import RunRow, Store
 from handoffs.runtime import queues
 from handoffs.runtime.branches import detached, watch_tasks
 from handoffs.runtime.clock import Clock
-from handoffs.runtime.desk import Desk
+from handoffs.runtime.deps import Live, OtherDeps
+from handoffs.runtime.desk import UNSETTLED, Desk
 from handoffs.runtime.drivers import ACTIVE, Driver, Entry
 from handoffs.runtime.effects.sending import Sending
 from handoffs.runtime.gates.gate import Gate
@@ -31,6 +36,7 @@ _LISTEN_AFTER_S = 0.25  # listening takes a connection, which a short program ca
 _REST_AFTER_NEWS_S = 0.02
 _STRAGGLERS_S = 1.0
 _QUEUED_REMEMBERED = 100_000
+_ENTRIES_BETWEEN_SWEEPS = 1000
 _WRITES_GRACE_S = 5.0
 
 log = logging.getLogger("handoffs")
@@ -56,6 +62,8 @@ class Host:
         self.owner, self.lease_s = Owner(self.ledger, clock, processes, lease_s), lease_s
         self._in_deps = Secrets(store.key)
         self._in_deps.learn(deps)
+        self.own_deps = Live(deps, store.key)
+        self._arithmetic = contextvars.copy_context().run(decimal.getcontext).copy()
         self.desk = Desk(self.ledger, clock)
         self.flows: dict[str, Target[Any]] = {}  # those whose runs it continues by itself
         self.drivers: dict[str, Driver] = {}
@@ -63,7 +71,8 @@ class Host:
         self.lines: dict[str, SharedLine] = {}  # in front of named gates
         self.default_gates: dict[object, Gate] = {}
         self.effect_names: dict[str, str] = {}
-        self._with_secrets: dict[str, Entry] = {}  # inputs that the ledger cannot give back
+        self._entries: dict[str, Entry] = {}  # what starters gave, and the ledger cannot give back
+        self._sweep_entries_at = _ENTRIES_BETWEEN_SWEEPS
         self.beyond_us: dict[str, BaseException] = {}  # runs that this program cannot continue
         self._queued: set[str] = set()  # runs that are known to be on a queue
         self._stragglers: set[asyncio.Task[Any]] = set()
@@ -71,10 +80,10 @@ class Host:
         self._poll_s = min(POLL_S, lease_s / 4)
         self._stop_watching = watch_tasks()
         self.news = asyncio.Event()  # set, and replaced, when another machine may have news
-        self._keepers = [detached(self._keep())]
+        self._keepers = [self.in_background(self._keep())]
         self._is_remote = isinstance(clock, LedgerClock)
         if isinstance(clock, LedgerClock):
-            self._keepers += [detached(self._keep_time(clock)), detached(self._listen())]
+            self._keepers += map(self.in_background, [self._keep_time(clock), self._listen()])
 
     def secrets(self, deps: Any = None) -> Secrets:
         secrets = Secrets(self.ledger.store.key)
@@ -82,6 +91,20 @@ class Host:
         if deps is not None and deps is not self.deps:
             secrets.learn(deps)
         return secrets
+
+    def live(self, deps: Any) -> Live:
+        return self.own_deps if deps is self.deps else Live(deps, self.ledger.store.key)
+
+    def empty_context(self) -> contextvars.Context:
+        """Python keeps `decimal`'s rounding in a context variable, though a program sets it once
+        for all. Without it, a run would compute other amounts after a resume."""
+        context = contextvars.Context()
+        context.run(decimal.setcontext, self._arithmetic.copy())
+        return context
+
+    def in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """A task that serves many runs, and so has nobody's context variables."""
+        return self.empty_context().run(detached, work)
 
     def watch(self, task: asyncio.Task[Any]) -> None:
         """Keep hold of a task that is still unwinding, or may yet bring a late reply."""
@@ -130,6 +153,48 @@ class Host:
             async with asyncio.timeout(POLL_S if self._is_remote else POLL_S / 4):
                 await news.wait()
 
+    def entry_again(self, id: str, target: Target[Any] | None, deps: Any = None) -> Entry:
+        """For a run's recorded input, with whatever else it was given in this runtime."""
+        driver = self.drivers.get(id)
+        own = driver.entry_again if driver and driver.run else self._entries.get(id)
+        if own is None:
+            own = Entry(target, self.secrets())
+        elif own.call is None or target is None:
+            secrets = self.secrets(own.deps and own.deps.value)
+            own = replace(own, target=target, call=None, secrets=secrets)
+        if deps is None:
+            return own
+        own = replace(own, deps=self.live(deps), secrets=self.secrets(deps))
+        if own.target and own.call:  # it holds a secret, and live arguments from the old deps
+            named = {**own.call.inputs, **own.live}
+            own.call = own.target.changed(self_=()).rebind(named, own.secrets, deps)
+        return own
+
+    def keep_entry(self, id: str, driver: Driver) -> None:
+        """A driver is leaving its run."""
+        if not driver.may_go_on:
+            self._entries.pop(id, None)
+        elif driver.entry.target and not driver.entry.away:
+            self._entries[id] = driver.entry_again
+
+    def forget_deps(self, id: str) -> None:
+        if own := self._entries.get(id):
+            self._entries[id] = replace(own, deps=None, live={})
+
+    async def _sweep_entries(self) -> None:
+        """Forget the runs that have failed, or that other processes have ended."""
+        before = dict(self._entries)
+        unsettled = {row.id for row in await self.ledger.store.runs(UNSETTLED)}
+        for id, entry in before.items():
+            if id not in unsettled and self._entries.get(id) is entry:
+                del self._entries[id]
+        self._sweep_entries_at = 2 * len(self._entries) + _ENTRIES_BETWEEN_SWEEPS
+
+    def refusal(self, row: RunRow) -> BaseException | None:
+        """Why this program cannot continue a run, if it has tried."""
+        error = self.beyond_us.get(row.id)
+        return None if isinstance(error, OtherDeps) and error.version < row.version else error
+
     def drive(self, id: str, entry: Entry, seen: RunRow | None = None) -> Driver:
         self.drivers[id] = driver = Driver(self, id, entry, seen)
         driver.task.add_done_callback(lambda _: self._driven(id, seen, driver))
@@ -137,16 +202,13 @@ class Host:
         return driver
 
     def _driven(self, id: str, seen: RunRow | None, driver: Driver) -> None:
-        task, call = driver.task, driver.entry.call
-        error = None if task.cancelled() else task.exception()
-        if driver.run and call and call.payload and call.payload.withheld:
-            self._with_secrets[id] = driver.entry
-            if (outcome := driver.run.root.outcome) is not None and outcome.status != "unknown":
-                del self._with_secrets[id]
-        if error and seen:
+        error = None if driver.task.cancelled() else driver.task.exception()
+        if error and driver.is_unasked:
             log.warning("Run %r cannot go on: %r", id, str(error))
         if error and seen and not isinstance(error, LedgerError):
             self.beyond_us[id] = error
+        if isinstance(error, OtherDeps):
+            error.__traceback__ = None  # which holds the run's whole history
 
     @property
     def _adopted(self) -> dict[str, Target[Any]]:
@@ -157,11 +219,17 @@ class Host:
         """Drive a run that needs an owner, if we have its flow."""
         if (entry is None or entry.target) and await self.is_queued(row.id):
             return None  # with no target it is only canceled, which any process may do
-        if entry is None and row.flow in self._adopted and row.id not in self.beyond_us:
-            entry = self._with_secrets.get(row.id) or Entry(self.flows[row.flow], self.secrets())
-        if entry and row.status in ACTIVE and await self.is_free(row):
-            return self.drivers.get(row.id) or self.drive(row.id, entry, row)
-        return None
+        if row.status not in ACTIVE or not (entry or self._may_adopt(row)):
+            return None
+        if not await self.is_free(row):
+            return None
+        if row.id not in self.drivers and (entry or self._may_adopt(row)):
+            own = entry or self.entry_again(row.id, self.flows[row.flow])
+            self.drive(row.id, own, row).is_unasked = entry is None
+        return self.drivers.get(row.id)
+
+    def _may_adopt(self, row: RunRow) -> bool:
+        return row.flow in self._adopted and not self.refusal(row)
 
     async def attend(self, row: RunRow) -> None:
         """Act on the latest state of an active run, whether it is ours or needs an owner."""
@@ -179,6 +247,9 @@ class Host:
             if self.drivers or self._adopted or self.sending or self._stragglers:
                 with contextlib.suppress(LedgerError):  # each run finds out from its own writes
                     await self._look_around()
+            if len(self._entries) > self._sweep_entries_at:
+                with contextlib.suppress(LedgerError):
+                    await self._sweep_entries()
             await asyncio.sleep(self._poll_s)
 
     async def _look_around(self) -> None:
@@ -186,6 +257,9 @@ class Host:
             await self.owner.hold()
         rows = await self.ledger.store.runs(ACTIVE)
         active = {row.id for row in rows}
+        for id in self.beyond_us.keys() - active:
+            if isinstance(self.beyond_us[id], OtherDeps):
+                del self.beyond_us[id]
         for id, driver in list(self.drivers.items()):
             if driver.run:
                 for step in driver.run.root.open_steps():
@@ -199,7 +273,7 @@ class Host:
     async def _attend_all(self, newest_first: Sequence[RunRow]) -> None:
         rows = newest_first[::-1]
         ours = [row for row in rows if row.id in self.drivers]
-        others = [row for row in rows if row.id not in self.drivers and row.flow in self._adopted]
+        others = [row for row in rows if row.id not in self.drivers and self._may_adopt(row)]
         for row in ours:
             await self.attend(row)
         for row in await self.orphans(others):

@@ -11,6 +11,8 @@ import msgspec
 from handoffs.core.errors import UsageError
 from handoffs.core.payloads import encode
 from handoffs.ledger.store import Cell, Put, RunRow, Store
+from handoffs.runtime.branches import BRANCH
+from handoffs.runtime.signatures import Elsewhere
 
 if TYPE_CHECKING:
     from handoffs.runtime.steps import Step
@@ -28,6 +30,12 @@ def checked(queue: object) -> str:
     if queue is None or (isinstance(queue, str) and _NAME.fullmatch(queue)):
         return queue or ""
     raise UsageError(f"{queue!r:.60} cannot name a queue. Use up to 100 letters, digits and _.-")
+
+
+def deps_for(queue: str, deps: Any) -> Any:
+    """What a call to a target of this queue is bound with. Only its runners need its entries."""
+    away = (branch := BRANCH.get()) and branch.step.run.away
+    return Elsewhere(deps) if away and away.sends_to(queue) else deps
 
 
 def check_input(target: Target[Any], call: Call, deps: Any) -> None:
@@ -71,6 +79,9 @@ def visit_cell(run: str, step: str, body: bytes = b"") -> Cell:
 
 class Away(Protocol):
     """The steps of one execution that other runners perform."""
+
+    def sends_to(self, queue: str) -> bool:
+        """Whether a step of this queue goes to another runner."""
 
     def stand_in(self, step: Step) -> Target[Any]:
         """What performs a step here: its target, or one that sends it to its queue."""

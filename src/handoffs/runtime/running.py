@@ -67,7 +67,7 @@ async def run(
     """
     target, id = target_of(flow), run_id(id)
     async with _runtime(ledger, deps, clock) as runtime:
-        return await runtime.finish(id, runtime.entry(target, args, kwargs))
+        return await runtime.finish(id, runtime.entry(target, args, kwargs, deps))
 
 
 @overload

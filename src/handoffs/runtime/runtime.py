@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import importlib
+import logging
 import os
+import time
 from collections.abc import Iterable
 from types import TracebackType
 from typing import Any, Self, TypeVar
+
+from msgspec.structs import replace
 
 from handoffs.core.effects import Effect
 from handoffs.core.errors import Unrecordable, UsageError
@@ -23,25 +27,31 @@ from handoffs.runtime import queues
 from handoffs.runtime.artifacts import Artifact, content_of
 from handoffs.runtime.branches import BRANCH, detached
 from handoffs.runtime.clock import Clock, Duration, count, seconds
-from handoffs.runtime.drivers import ACTIVE, Driver, Entry
+from handoffs.runtime.deps import NOTE, OtherDeps, to_record
+from handoffs.runtime.drivers import ACTIVE, GOES_ON, Driver, Entry
 from handoffs.runtime.gates import lines
 from handoffs.runtime.host import Host
 from handoffs.runtime.inbox import WaitHook
 from handoffs.runtime.owners import Processes, clock_of
 from handoffs.runtime.progress import TokenHook
+from handoffs.runtime.signatures import Elsewhere, declares
 from handoffs.runtime.targets import Target, target_of
 
 T = TypeVar("T")
 
 DEFAULT_LEASE_S = 30.0
 _ID_CHARS = 200
+_OTHERS_TURN_S = 2.0  # for a runtime that has a run's own deps to take it
+
+log = logging.getLogger("handoffs")
 
 
 class Runtime:
     """An open ledger, and the runs that this process drives on it.
 
     While it is open it continues any run of `flows`, or of a flow that it has started, that is
-    answered or orphaned. `deps` reaches steps as `hf.current().deps` and through `context=`.
+    answered or orphaned. `deps` reaches steps as `hf.current().deps` and through `context=`; a run
+    that was given other deps is left to a runtime that has those.
     `on_wait` is called with each item that a run puts in the inbox. With `on_tokens`, models'
     replies are streamed, and it is called as they arrive. `lease` is how long a silent owner keeps
     its runs; a dead one on this machine loses them at once.
@@ -121,11 +131,21 @@ class Runtime:
         return self._host
 
     async def start(self, flow: Any, /, *args: Any, id: str | None = None, **kwargs: Any) -> str:
-        """Start a run, or continue the one with this id. Returns the id once it is on disk."""
-        entry = self.entry(flow, args, kwargs)
-        assert entry.target
-        self.host.flows.setdefault(entry.target.name, entry.target.original)
-        id = run_id(id)
+        """Start a run, or continue the one with this id. Returns the id once it is on disk.
+
+        `deps=` gives the run deps of its own, unless the flow has a parameter of that name.
+        """
+        target, id = target_of(flow), run_id(id)
+        for name in ("ledger", "clock"):
+            if name in kwargs and not declares(target, name):
+                raise UsageError(
+                    f"`{name}=` is for a whole Runtime. Open it with `hf.Runtime({name}=...)`."
+                )
+        deps = None if declares(target, "deps") else kwargs.pop("deps", None)
+        if deps is None and (own := self.host.entry_again(id, None).deps):
+            deps = own.value
+        entry = self.entry(target, args, kwargs, deps)
+        self.host.flows.setdefault(target.name, target.original)
         driver = await self._take(id, entry)
         if driver.run is None and driver.task.cancelled():
             raise UsageError(
@@ -134,13 +154,28 @@ class Runtime:
             )
         return id
 
-    async def resume(self, id: str, flow: Any = None) -> Outcome[Any]:
-        """Continue a run with its recorded input, and wait for its outcome."""
+    async def resume(
+        self, id: str, flow: Any = None, *, deps: Any = None, replace_deps: bool = False
+    ) -> Outcome[Any]:
+        """Continue a run with its recorded input, and wait for its outcome.
+
+        Deps that differ from the run's own are refused, unless `replace_deps` makes them its own.
+        """
         row = await self.host.desk.row(id)
         target = self.host.flows.get(row.flow) if flow is None else target_of(flow)
         if target is None and not await self.host.is_queued(id):
             raise UsageError(f"Run {id!r} needs the flow {row.flow}. Pass it in `flows=`.")
-        return await self.finish(id, self.entry_again(target))
+        if replace_deps:
+            deps = self.host.deps if deps is None else deps
+            await self.replace_deps(id, deps)
+        return await self.finish(id, self.entry_again(id, target, deps))
+
+    async def replace_deps(self, id: str, deps: Any) -> None:
+        """Make these a run's deps. With None, it goes on with those of whoever continues it."""
+        host = self.host
+        if (await host.desk.row(id)).status in GOES_ON:
+            host.forget_deps(id)
+            await host.desk.replace_deps(id, to_record([host.live(deps)]))
 
     async def serve(self, *also: str, slots: int = queues.DEFAULT_SLOTS) -> None:
         """Be a runner of this runtime's queue, and of those named, until canceled or closed.
@@ -228,7 +263,7 @@ class Runtime:
         """Stop a run and all of its steps. A run that has already ended keeps its outcome."""
         await self.host.desk.cancel(id, by)
         await self.host.attend(await self.host.desk.row(id))
-        return await self._follow(id, Entry(None, self.host.secrets()))
+        return await self._follow(id, self.host.entry_again(id, None))
 
     async def _decided(self, item: InboxItem) -> InboxItem:
         await self._attend(item.run)
@@ -243,14 +278,21 @@ class Runtime:
     def _queue_for(self, target: Target[Any]) -> str:
         return self._queue and (target.queue or self._queue)
 
-    def entry(self, flow: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
-        target, secrets = target_of(flow), self.host.secrets()
-        call = target.bind(args, kwargs, secrets, self.host.deps)
-        return Entry(target, secrets, call, self._queue_for(target))
+    def entry(
+        self, flow: Any, args: tuple[Any, ...], kwargs: dict[str, Any], deps: Any = None
+    ) -> Entry:
+        host, target = self.host, target_of(flow)
+        live, queue = None if deps is None else host.live(deps), self._queue_for(target)
+        if queue and live not in (None, host.own_deps):
+            raise UsageError("`deps=` cannot go to a queue. Give them to that queue's runners.")
+        deps, secrets = host.deps if deps is None else deps, host.secrets(deps)
+        call = target.bind(args, kwargs, secrets, Elsewhere(deps) if queue else deps)
+        return Entry(target, secrets, call, queue, deps=live)
 
-    def entry_again(self, target: Target[Any] | None) -> Entry:
+    def entry_again(self, id: str, target: Target[Any] | None, deps: Any = None) -> Entry:
         """For a run's recorded input. A run on a queue needs no target here."""
-        return Entry(target, self.host.secrets(), queue=self._queue_for(target) if target else "")
+        queue = self._queue_for(target) if target else ""
+        return replace(self.host.entry_again(id, target, deps), queue=queue)
 
     async def finish(self, id: str, entry: Entry) -> Outcome[Any]:
         """Start or continue a run and wait for it. Canceling the wait interrupts the run."""
@@ -279,12 +321,16 @@ class Runtime:
     async def _follow(
         self, id: str, entry: Entry | None, driver: Driver | None = None
     ) -> Outcome[Any]:
+        has_warned = False
         while True:
             host = self.host
             if driver := driver or host.drivers.get(id):
-                outcome = await driver.outcome()
-                if outcome is not None:
-                    return outcome
+                try:
+                    if (outcome := await driver.outcome()) is not None:
+                        return outcome
+                except OtherDeps:
+                    if driver.entry is entry:
+                        raise
             news = host.news
             row = await host.desk.row(id)
             if row.status not in ACTIVE:
@@ -293,8 +339,13 @@ class Runtime:
                     return self._recorded(row, history, entry)
                 driver = None
             elif (driver := await host.adopt(row, entry)) is None:
-                if id in host.beyond_us and await host.is_free(row):
-                    raise host.beyond_us[id]
+                if error := host.refusal(row):
+                    due = error.since + _OTHERS_TURN_S if isinstance(error, OtherDeps) else 0.0
+                    if time.monotonic() > due and await host.is_free(row):
+                        raise error
+                elif row.note.startswith(NOTE) and not has_warned:
+                    has_warned = True
+                    log.warning("Run %r does not go on. %s", id, row.note)
                 await host.until_news(news)
 
     def _recorded(self, row: RunRow, history: History, entry: Entry | None) -> Outcome[Any]:

@@ -4,17 +4,49 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import sys
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import BaseOutcome
 
 _Kind = inspect.Parameter
 _VARIADIC = (_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD)
+_ENTRIES_NAMED = 10
+
+# Keywords that people give a handoff by mistake, and where each belongs.
+MEANT_FOR = {
+    "deps": "Give deps to the run: `hf.run(..., deps=...)` or `runtime.start(..., deps=...)`.",
+    **{
+        name: f"To set that option, hand off `hf.options(target, {name}=...)`."
+        for name in ("timeout", "retries", "budget", "checks", "task", "queue")
+    },
+}
+
+
+class Elsewhere(NamedTuple):
+    """The deps at hand for a call that a queue's runner makes, which has the entries for it."""
+
+    deps: Any
+
+
+# Stands for the entry that only that runner has. The function is never called with it.
+NOT_HERE = Elsewhere(None)
+
+
+def declares(target: object, name: str) -> bool:
+    """Whether a target has an input of this very name, which a keyword then means."""
+    signature = getattr(target, "signature", None)
+    return (
+        name in getattr(signature, "parameters", ())
+        or (name != "deps" and name in getattr(signature, "context", ()))
+        or name in getattr(target, "inputs", ())
+        or name in (getattr(target, "input_schema", None) or {}).get("properties", ())
+    )
 
 
 def holds_outcome(annotation: Any) -> bool:
@@ -67,27 +99,48 @@ class Signature:
                 raise TypeError(f"missing {', '.join(lacking)}")
         except TypeError as error:
             expected = ", ".join(self._names)
-            raise UsageError(
-                f"Wrong arguments for {self.name}: {error}. It takes ({expected})."
-            ) from None
+            problem = f"Wrong arguments for {self.name}: {error}. It takes ({expected})."
+            advice = [MEANT_FOR[it] for it in kwargs if it in MEANT_FOR and it not in self._names]
+            raise UsageError(" ".join([problem, *advice])) from None
         bound.arguments.update(self.from_deps(absent, deps))
         bound.apply_defaults()
         return dict(bound.arguments)
 
     def from_deps(self, names: Iterable[str], deps: Any) -> dict[str, Any]:
-        """Context arguments that the caller left out: the entry of that name, or all of `deps`."""
-        found = {}
-        for name in names:
-            default = self._signature.parameters[name].default
-            if isinstance(deps, Mapping) and name in deps:
-                found[name] = deps[name]
-            elif default is not _Kind.empty and (deps is None or isinstance(deps, Mapping)):
-                found[name] = default
-            elif deps is None:
-                raise UsageError(f"{self.name} needs `{name}`. Pass it, or give the run `deps=`.")
-            else:
-                found[name] = deps
+        """Context arguments that the caller left out."""
+        is_elsewhere = isinstance(deps, Elsewhere)
+        deps = deps.deps if is_elsewhere else deps
+        found = {name: self._from_deps(name, deps) for name in names}
+        for name, value in found.items():
+            if value is NOT_HERE and not is_elsewhere:
+                raise UsageError(f"{self.name} needs `{name}`{_how_to_give(name, deps)}")
         return found
+
+    def _from_deps(self, name: str, deps: Any) -> Any:
+        """A mapping gives its entry of that name, and any other object itself."""
+        parameter = self._signature.parameters[name]
+        if isinstance(deps, Mapping):
+            if name in deps:
+                return deps[name]
+            if name == "deps" or self._is_typed_as(parameter, deps):
+                return deps
+        elif deps is not None:
+            return deps
+        return NOT_HERE if parameter.default is _Kind.empty else parameter.default
+
+    def _is_typed_as(self, parameter: inspect.Parameter, deps: Mapping[Any, Any]) -> bool:
+        """Whether its type describes this very mapping. `dict` could as well be an entry's."""
+        try:
+            kind = self._resolve(parameter.annotation)
+        except NameError:
+            return False
+        if (keys := getattr(kind, "__required_keys__", None)) is not None:  # a TypedDict
+            return bool(keys) and keys <= deps.keys()
+        return kind in type(deps).__mro__ and kind.__module__ not in ("builtins", "collections.abc")
+
+    def passed(self, live: Mapping[str, Any], deps: Any) -> list[str]:
+        """Those of these live arguments that did not come from `deps`."""
+        return [name for name, value in live.items() if value is not self._from_deps(name, deps)]
 
     def arguments(self, named: Mapping[str, Any]) -> tuple[tuple[Any, ...], Mapping[str, Any]]:
         """Named values as the positional and keyword arguments of a call."""
@@ -179,6 +232,17 @@ class Signature:
         holder = types.SimpleNamespace(__annotations__={"it": annotation})
         namespace = getattr(inspect.unwrap(self.function), "__globals__", {})
         return typing.get_type_hints(holder, namespace, self._locals, include_extras=True)["it"]
+
+
+def _how_to_give(name: str, deps: Mapping[Any, Any] | None) -> str:
+    if deps is None:
+        return ". Pass it, or give the run `deps=`."
+    names = [f"{each!r:.40}" for each in itertools.islice(deps, _ENTRIES_NAMED)]
+    entries = ", ".join(names + ["..."] * (len(deps) > len(names))) or "no entries"
+    return (
+        f", and the run's deps have {entries}. Add that entry. "
+        "For the whole mapping, name the parameter `deps`."
+    )
 
 
 @functools.lru_cache(maxsize=1024)

@@ -34,7 +34,13 @@ def run(file: str, /, *args: str, id: str | None = None, common: Placing = PLACI
 
 
 def resume(
-    run: str, file: str | None = None, /, *, here: bool = False, common: Placing = PLACING
+    run: str,
+    file: str | None = None,
+    /,
+    *,
+    here: bool = False,
+    replace_deps: bool = False,
+    common: Placing = PLACING,
 ) -> int:
     """Continue a run from where it stopped, in the folder where it began.
 
@@ -46,11 +52,14 @@ def resume(
         The flow's file, if it has moved.
     here
         Work in the current folder instead, if the run's own has moved.
+    replace_deps
+        Go on with the file's `deps`, or its queue's, although the run was given others.
     """
     from handoffs.cli import driving
 
     session = common.session()
-    return driving.drive(session, run, *driving.prepare(session, run, file, here))
+    flow, deps = driving.prepare(session, run, file, here)
+    return driving.drive(session, run, flow, deps, replace_deps=replace_deps)
 
 
 async def cancel(run: str, /, *, by: str | None = None, common: Common = COMMON) -> int:

@@ -22,6 +22,7 @@ from handoffs.cli.drawing.wording import (
 from handoffs.cli.session import Session
 from handoffs.core.effects import APPLIED
 from handoffs.ledger.views import View
+from handoffs.runtime import deps
 
 _APPLIED_LISTED = 20
 _DECISIONS = {"used": "approved", "void": "void, though approved"}
@@ -40,7 +41,7 @@ def runs_lines(runs: Sequence[View]) -> Iterator[Line]:
 
 
 def _note(run: View) -> str:
-    if run["orphaned"]:
+    if run["orphaned"] and not run["note"].startswith(deps.NOTE):
         return (
             HOST_CONTINUES if RUN.fullmatch(run["id"]) else "No process is running it. Resume it."
         )
@@ -127,6 +128,8 @@ def run_lines(session: Session, run: View, all: bool) -> Iterator[Line]:
     yield from decision_lines(run["asked"])
     yield from waiting_lines(session, [item for item in run["asked"] if item["state"] == "open"])
     yield Line()
+    if run["note"].startswith(deps.NOTE):
+        yield paragraph(run["note"])
     if run["orphaned"]:
         yield session.hint("No process is running it. To continue it", "resume", run["id"])
     example = next(_setbacks(root), root["children"][-1] if root["children"] else root)

@@ -17,7 +17,6 @@ from handoffs.core.errors import LedgerError
 from handoffs.core.gates import GateState
 from handoffs.core.payloads import encode
 from handoffs.ledger.store import Cell, Put, Write
-from handoffs.runtime.branches import detached
 
 if TYPE_CHECKING:
     from handoffs.runtime.gates.tickets import Ticket
@@ -147,7 +146,7 @@ class SharedLine(Line):
     def changed(self) -> None:
         self._news.set()
         if self.task is None and self._host.loop.is_running():
-            self.task = detached(self._keep_up())
+            self.task = self._host.in_background(self._keep_up())
 
     async def _keep_up(self) -> None:
         poll_s, self.is_behind = _FIRST_POLL_S, False
