@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import BaseOutcome, Completed, NotCompleted, Stop
 from handoffs.core.secrets import Secrets
-from handoffs.runtime import threads
+from handoffs.runtime import queues, threads
 from handoffs.runtime.branches import BRANCH, Branch, single_call
 from handoffs.runtime.calls import outcome_of
 from handoffs.runtime.recall import has_namesakes, register
@@ -81,6 +81,7 @@ class FunctionTarget(Target[T]):
     def bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: Secrets, deps: Any
     ) -> Call:
+        deps = queues.deps_for(self.queue, deps) if self.queue else deps
         inputs, live = self.signature.bind(self.self_ + args, kwargs, deps)
         call = Call(self.name, inputs, secrets, live)
         if call.outcomes:
@@ -92,8 +93,7 @@ class FunctionTarget(Target[T]):
         return self.bind(args, dict(kwargs), secrets, deps)
 
     def passed_live(self, call: Call, deps: Any) -> list[str]:
-        ambient = self.signature.from_deps(call.live, {} if deps is None else deps)
-        return [name for name, given in call.live.items() if given is not ambient[name]]
+        return self.signature.passed(call.live, deps)
 
     def _unwrap_outcomes(self, call: Call) -> None:
         """A parameter that is typed as a plain value gets the value of a completed outcome."""
