@@ -35,19 +35,27 @@ def start(session: Session, spec: str, id: str | None, words: list[str]) -> int:
     is_named, id = id is not None, run_id(id)
     session.locate()
     session.keep_stdout_for_json()
-    recorded = asyncio.run(_recorded(session, id, must_exist=False)) if is_named else None
     anywhere = folders.absolute(spec)
-    is_queued = bool(recorded and asyncio.run(_is_queued(session, id)))
-    recorded = None if is_queued else recorded  # its runners have folders of their own
+    session.follow(files := [split(anywhere)[0]])
+    recorded = _to_continue_here(session, id) if is_named else None
     has_moved = bool(recorded and folders.enter(session, *recorded))
     path, name = split(anywhere if has_moved else spec)
     flow = (file := FlowFile(path)).find(name)
+    if session.follow(files, [flow]) and is_named:  # the file has it from another project
+        recorded = _to_continue_here(session, id)
+        has_moved = bool(recorded and folders.enter(session, *recorded)) or has_moved
     if recorded:
         folders.enter(session, *recorded)  # its file may have changed the directory
     arguments = parse(flow, spec, words, session.out)
     if arguments is None:
         return COMPLETED
     return drive(session, id, flow, file.deps_for(flow), arguments, recorded if has_moved else None)
+
+
+def _to_continue_here(session: Session, run: str) -> _Recorded | None:
+    """A queue's runners have folders of their own."""
+    recorded = asyncio.run(_recorded(session, run, must_exist=False))
+    return None if recorded and asyncio.run(_is_queued(session, run)) else recorded
 
 
 async def _recorded(session: Session, run: str, must_exist: bool = True) -> _Recorded | None:
@@ -73,6 +81,8 @@ def prepare(
     """
     if RUN.fullmatch(run):
         raise UsageError(f"Run {run!r} is a tool call through the bridge. {HOST_CONTINUES}")
+    if spec and not asyncio.run(_recorded(session, run, must_exist=False)):
+        session.follow([split(folders.absolute(spec))[0]])
     if asyncio.run(_is_queued(session, run)):
         return None, None
     recorded = asyncio.run(_recorded(session, run))
@@ -169,7 +179,8 @@ async def _finish(session: Session, runtime: Runtime, run: str, entry: Entry) ->
 
 def report(session: Session, outcome: View) -> int:
     """The result on stdout, and all else on stderr."""
-    status = outcome["status"]
+    status, reason = outcome["status"], outcome["reason"]
+    outcome = {**outcome, "reason": {**reason, "message": session.on_ledger(reason["message"])}}
     if session.json:
         session.out.json(outcome)
     elif outcome.get("value") is not None:

@@ -31,7 +31,9 @@ def serve(session: Session, specs: Sequence[str], once: bool, here: bool) -> int
     session.keep_stdout_for_json()
     anywhere = [folders.absolute(spec) for spec in specs]
     with contextlib.chdir("."):  # a file may change the directory as it is imported
-        runner = _Runner(session, flows_in(specs), once, None if here else anywhere)
+        flows = flows_in(specs)
+    session.follow([split(spec)[0] for spec in anywhere], [flow for flow, _ in flows.values()])
+    runner = _Runner(session, flows, once, None if here else anywhere)
     code = until_interrupted(
         runner.work(), lambda: session.err.say("Stopped. The next runner continues what is left.")
     )

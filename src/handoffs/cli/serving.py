@@ -8,6 +8,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+from handoffs.cli.folders import absolute
 from handoffs.cli.interrupts import until_interrupted
 from handoffs.cli.loading import Flow, FlowFile, flow_of, split
 from handoffs.cli.runner import flows_in
@@ -41,6 +42,7 @@ def serve_queues(
         flows = flows_in(
             [it for it, file in zip(specs, files, strict=True) if file.has_flows or split(it)[1]]
         )
+    session.follow([split(absolute(spec))[0] for spec in specs], [it for it, _ in flows.values()])
     deps = next((it for file in files if (it := file.deps_for(None)) is not None), None)
     logging.basicConfig(format="%(asctime)s %(message)s")
 

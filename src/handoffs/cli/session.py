@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import shlex
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from handoffs.bridge.home import HOST_CONTINUES, RUN, Home
 from handoffs.cli.drawing.screen import Line, Screen, standard_screens
 from handoffs.cli.ids import origin
-from handoffs.core.errors import UsageError
+from handoffs.core.errors import HandoffsError, UsageError
 from handoffs.core.inbox import InboxItem
-from handoffs.ledger.location import locate, shown
+from handoffs.ledger import projects
+from handoffs.ledger.location import locate, name_of, naming_ledger, shown
+from handoffs.runtime import locating
 from handoffs.runtime.runtime import Runtime
+from handoffs.runtime.targets import Target
 
 COMPLETED, NOT_COMPLETED, WRONG_USE, WAITING = range(4)
-
-_COMMAND_IN_MESSAGE = re.compile(r"`(handoffs \w[^`]*)`")
 
 
 class Session:
@@ -30,7 +30,8 @@ class Session:
         self.json, self._placing = json, placing
         self.is_for_queue = any(each is not None for each in placing.values())
         self.out, self.err = standard_screens()
-        self._named, self._is_chosen = ledger, bool(ledger or os.environ.get("HANDOFFS_LEDGER"))
+        self._named, self._is_chosen = ledger, bool(name_of(ledger))
+        self._here = locating.here()  # where the user is, wherever a run then takes the process
         self._ledger_option = ["--ledger", shown(ledger)] if ledger else []
 
     def locate(self) -> str:
@@ -40,6 +41,32 @@ class Session:
         """
         self._named = str(locate(self._named))
         return self._named
+
+    def follow(self, files: Sequence[str], flows: Sequence[Target[Any]] = ()) -> bool:
+        """Unless a ledger is named, turn to that of these flows' project, or else of these files'.
+
+        Returns whether that is another ledger than before.
+        """
+        if self._is_chosen:
+            return False
+        before = self.locate()
+        project = projects.shared_project(map(locating.file_of, flows))
+        project = project or projects.shared_project(files)
+        if flows:
+            ledger = projects.choose_ledger(project, [flow.name for flow in flows], self._here)
+        else:  # nothing is about to start
+            ledger = projects.ledger_of(project, self._here)
+        self._named, is_nearest = str(ledger), ledger == projects.ledger_of(None, self._here)
+        self._ledger_option = [] if is_nearest else ["--ledger", self._named]
+        return self._named != before
+
+    def attempt(self, command: Callable[[], int]) -> int:
+        """For a command that may turn to another ledger, which its errors must then name."""
+        try:
+            return command()
+        except HandoffsError as error:
+            self.complain(str(error))
+            return WRONG_USE
 
     @property
     def has_ledger(self) -> bool:
@@ -114,9 +141,12 @@ class Session:
             return Line(HOST_CONTINUES)
         return Line(f"{purpose}: ", (self.command(name, id, *rest), "cyan"))
 
+    def on_ledger(self, message: str) -> str:
+        """The commands that a message suggests get this ledger too."""
+        return naming_ledger(message, self._ledger_option[1]) if self._ledger_option else message
+
     def complain(self, message: str) -> None:
-        """Show an error. The commands that it suggests get this ledger too."""
-        option = f" {shlex.join(self._ledger_option)}" if self._ledger_option else ""
-        message = _COMMAND_IN_MESSAGE.sub(lambda found: f"`{found[1]}{option}`", message)
+        """Show an error."""
+        message = self.on_ledger(message)
         first, *rest = message.split("\n")
         self.err.show([Line(("Error: ", "bold red"), first), *(Line(f"  {row}") for row in rest)])

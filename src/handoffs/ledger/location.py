@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shlex
 from pathlib import Path
 from typing import TypeAlias
 
@@ -17,6 +18,7 @@ Location: TypeAlias = str | os.PathLike[str] | None
 _FOLDER = ".handoffs"
 _FILE = "ledger.db"
 _ROOT_MARKS = (_FOLDER, "pyproject.toml", ".git")
+_COMMAND = re.compile(r"`(handoffs \w(?![^`]*--ledger )[^`]*)`")
 
 _URL = re.compile(r"postgres(ql)?://")
 # Also what `Path` makes of a URL, and libpq's other form: neither is meant as a file's name.
@@ -32,14 +34,34 @@ def shown(location: str | Path) -> str:
     return _PASSWORD.sub(r"\1", _PASSWORD_OPTION.sub("", text)).rstrip("?&")
 
 
+def is_root(folder: Path) -> bool:
+    return any(os.path.exists(os.path.join(folder, mark)) for mark in _ROOT_MARKS)
+
+
+def root_above(folder: Path) -> Path | None:
+    return next(filter(is_root, (folder, *folder.parents)), None)
+
+
+def ledger_in(project: Path) -> Path:
+    return project / _FOLDER / _FILE
+
+
+def name_of(location: Location) -> str:
+    """What `location` says, or else HANDOFFS_LEDGER. Empty if no ledger is named."""
+    return os.fspath(location or "") or os.environ.get("HANDOFFS_LEDGER", "")
+
+
+def naming_ledger(message: str, ledger: str) -> str:
+    """The message, with the ledger added to each command that it suggests."""
+    option = shlex.join(["--ledger", ledger])
+    return _COMMAND.sub(lambda found: f"`{found[1]} {option}`", message)
+
+
 def locate(location: Location) -> Path | str:
-    """The file or URL in `location`; failing that HANDOFFS_LEDGER; failing that the project's."""
-    named = os.fspath(location or "") or os.environ.get("HANDOFFS_LEDGER")
-    if not named:
+    """The file or URL that is named; failing that, the ledger of the current folder's project."""
+    if not (named := name_of(location)):
         here = Path.cwd()
-        folders = (here, *here.parents)
-        roots = (each for each in folders if any((each / mark).exists() for mark in _ROOT_MARKS))
-        return next(roots, here) / _FOLDER / _FILE
+        return ledger_in(root_above(here) or here)
     if _URL.match(named):
         _check_url(named)
         return named

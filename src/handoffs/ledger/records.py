@@ -36,6 +36,7 @@ class Start(msgspec.Struct, omit_defaults=True, gc=False):
     handed: tuple[str, ...] = ()  # steps of this run
     imported: dict[str, list[Fact]] | None = None  # by the id of an outcome of another run
     where: str = ""  # for the root, FILE:NAME; for a tool that has namesakes, MODULE.NAME
+    file: str = ""  # for a root with no `where`: the file that defines it
     queue: str = ""  # whose runner performed it, if the run's owner did not
     cwd: str = ""  # for the root: the working directory in which the run began
     caller: dict[str, str] | None = None  # for the root: the W3C context of the span it began in

@@ -10,6 +10,7 @@ from handoffs.core.budgets import Budget
 from handoffs.core.errors import UsageError
 from handoffs.core.secrets import Secrets
 from handoffs.runtime.branches import BRANCH
+from handoffs.runtime.locating import callers_file, note_defined
 from handoffs.runtime.signatures import MEANT_FOR, declares
 from handoffs.runtime.state.state import State, snapshot
 from handoffs.runtime.targets import Call
@@ -36,6 +37,11 @@ class Prompted(Worker[T]):
 
     is_model = True
     holds_slot = False  # its gate is its provider's, and each model call passes it
+
+    def __init__(self, name: str, **settings: Any) -> None:
+        super().__init__(name, **settings)
+        self.file = callers_file()
+        note_defined(self)
 
     def bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: Secrets, deps: Any

@@ -24,6 +24,7 @@ from handoffs.runtime.branches import detached
 from handoffs.runtime.deps import Live, OtherDeps
 from handoffs.runtime.durable import IN_EFFECT, Note
 from handoffs.runtime.endings import start_of
+from handoffs.runtime.locating import file_of
 from handoffs.runtime.replay import REOPENABLE, steps_to_reopen
 from handoffs.runtime.runs import Run
 from handoffs.runtime.signatures import Elsewhere
@@ -141,7 +142,7 @@ class Driver:
         run.deps, now = self._deps.value, host.clock.now()
         row = RunRow(run.id, target.name, "running", 1, 1, host.owner.id, now, now)
         write, start = Write(run.id, version=0, row=row), start_of(run.root)
-        start.deps = self._to_record(host)
+        start.deps, start.file = self._to_record(host), "" if start.where else file_of(target)
         add_record(write, Opened(ROOT, start))
         if self.entry.queue:
             await self._enqueue(host, write, self.entry.queue)

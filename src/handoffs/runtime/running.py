@@ -9,9 +9,10 @@ from typing import Any, TypeVar, overload
 
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import Outcome
-from handoffs.ledger.location import Location, locate
+from handoffs.ledger.location import Location, locate, name_of
 from handoffs.runtime.branches import detached
 from handoffs.runtime.clock import Clock
+from handoffs.runtime.locating import default_ledger, for_here
 from handoffs.runtime.runtime import Runtime, run_id
 from handoffs.runtime.targets import Target, target_of
 
@@ -66,8 +67,10 @@ async def run(
     `id`, `ledger`, `deps` and `clock` are for the run; all other arguments go to the flow.
     """
     target, id = target_of(flow), run_id(id)
-    async with _runtime(ledger, deps, clock) as runtime:
-        return await runtime.finish(id, runtime.entry(target, args, kwargs, deps))
+    default = None if name_of(ledger) else default_ledger([target])
+    async with _runtime(default or ledger, deps, clock) as runtime:
+        outcome = await runtime.finish(id, runtime.entry(target, args, kwargs, deps))
+    return for_here(outcome, default)
 
 
 @overload

@@ -8,6 +8,7 @@ import logging
 import os
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
@@ -20,7 +21,7 @@ from handoffs.core.inbox import InboxItem
 from handoffs.core.outcomes import Outcome
 from handoffs.core.unpacking import Reader
 from handoffs.ledger.history import History, outcome_from
-from handoffs.ledger.location import Location, open_store
+from handoffs.ledger.location import Location, name_of, open_store
 from handoffs.ledger.messages import Message, messages_of
 from handoffs.ledger.store import RunRow, Store, refusal
 from handoffs.runtime import queues
@@ -32,6 +33,7 @@ from handoffs.runtime.drivers import ACTIVE, GOES_ON, Driver, Entry
 from handoffs.runtime.gates import lines
 from handoffs.runtime.host import Host
 from handoffs.runtime.inbox import WaitHook
+from handoffs.runtime.locating import default_ledger, for_here, require_ledger
 from handoffs.runtime.owners import Processes, clock_of
 from handoffs.runtime.progress import TokenHook
 from handoffs.runtime.signatures import Elsewhere, declares
@@ -86,6 +88,7 @@ class Runtime:
         self._clock, self._temporal = clock, temporal
         self._queue = queues.checked(queue) or ("" if temporal is None else queues.DEFAULT_QUEUE)
         self._host: Host | None = None
+        self._default: Path | None = None  # its ledger, if none was named
         self._serving: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
@@ -96,7 +99,9 @@ class Runtime:
             each for each in self._flows if flows[each.name].original is not each.original
         ]:
             raise UsageError(f"Two flows are named {twins[0].name}. Give one a `name=`.")
-        place = self._location
+        place, self._default = self._location, None
+        if isinstance(place, str | None) and not name_of(place):
+            place = self._default = default_ledger(self._flows)
         store = await open_store(place) if isinstance(place, str | os.PathLike | None) else place
         if store is not place and (seal := await store.sealed()):
             await store.close()  # even reading it would mislead: its runs go on elsewhere
@@ -141,6 +146,8 @@ class Runtime:
                 raise UsageError(
                     f"`{name}=` is for a whole Runtime. Open it with `hf.Runtime({name}=...)`."
                 )
+        if self._default and target.name not in self.host.flows:
+            require_ledger(target, self._default)
         deps = None if declares(target, "deps") else kwargs.pop("deps", None)
         if deps is None and (own := self.host.entry_again(id, None).deps):
             deps = own.value
@@ -168,7 +175,7 @@ class Runtime:
         if replace_deps:
             deps = self.host.deps if deps is None else deps
             await self.replace_deps(id, deps)
-        return await self.finish(id, self.entry_again(id, target, deps))
+        return for_here(await self.finish(id, self.entry_again(id, target, deps)), self._default)
 
     async def replace_deps(self, id: str, deps: Any) -> None:
         """Make these a run's deps. With None, it goes on with those of whoever continues it."""
@@ -197,7 +204,7 @@ class Runtime:
 
     async def outcome(self, id: str) -> Outcome[Any]:
         """Wait until the run has ended or parked, here or in another process."""
-        return await self._follow(id, None)
+        return for_here(await self._follow(id, None), self._default)
 
     async def runs(self, *statuses: str, limit: int | None = None) -> list[RunRow]:
         """The ledger's runs, newest first."""
@@ -263,7 +270,7 @@ class Runtime:
         """Stop a run and all of its steps. A run that has already ended keeps its outcome."""
         await self.host.desk.cancel(id, by)
         await self.host.attend(await self.host.desk.row(id))
-        return await self._follow(id, self.host.entry_again(id, None))
+        return for_here(await self._follow(id, self.host.entry_again(id, None)), self._default)
 
     async def _decided(self, item: InboxItem) -> InboxItem:
         await self._attend(item.run)

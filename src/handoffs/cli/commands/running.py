@@ -30,7 +30,8 @@ def run(file: str, /, *args: str, id: str | None = None, common: Placing = PLACI
     """
     from handoffs.cli import driving
 
-    return driving.start(common.session(), file, id, list(args))
+    session = common.session()
+    return session.attempt(lambda: driving.start(session, file, id, list(args)))
 
 
 def resume(
@@ -58,8 +59,12 @@ def resume(
     from handoffs.cli import driving
 
     session = common.session()
-    flow, deps = driving.prepare(session, run, file, here)
-    return driving.drive(session, run, flow, deps, replace_deps=replace_deps)
+
+    def go_on() -> int:
+        flow, deps = driving.prepare(session, run, file, here)
+        return driving.drive(session, run, flow, deps, replace_deps=replace_deps)
+
+    return session.attempt(go_on)
 
 
 async def cancel(run: str, /, *, by: str | None = None, common: Common = COMMON) -> int:
