@@ -10,6 +10,7 @@ from handoffs.core.errors import UsageError
 from handoffs.runtime.clock import Duration
 from handoffs.runtime.functions import FunctionTarget
 from handoffs.runtime.inbox import WaitHook
+from handoffs.runtime.locating import note_defined
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
@@ -25,6 +26,7 @@ class Flow(FunctionTarget[T]):
         if not self.is_async:
             raise UsageError(f"The flow {self.name} awaits its steps. Define it with `async def`.")
         self.on_wait = on_wait
+        note_defined(self)
 
 
 @overload
