@@ -57,6 +57,38 @@ def test_a_run_goes_from_the_terminal_to_the_one_runner_that_has_the_key(
     assert [runner.wait(PATIENCE_S) for runner in runners] == [0, 0]
 
 
+BLOCKS = """
+import time
+import handoffs as hf
+
+@hf.worker(queue="far")
+async def crunch() -> None:
+    with open("starts", "a") as starts:
+        print("start", file=starts)
+    time.sleep(4)
+
+@hf.flow
+async def job() -> None:
+    await crunch()
+"""
+
+
+def test_a_step_that_blocks_its_runners_loop_past_the_lease_is_not_taken_from_it(
+    temporal, tmp_path, request
+):
+    (tmp_path / "flows.py").write_text(BLOCKS)
+    handoffs, at = [sys.executable, "-m", "handoffs"], ["--temporal", temporal.address]
+    for queue in ("handoffs", "far", "far"):
+        words = ["runner", "flows.py", *at, "--queue", queue, "--lease", "1"]
+        runner = subprocess.Popen([*handoffs, *words], cwd=tmp_path, stderr=subprocess.PIPE)
+        request.addfinalizer(runner.communicate)
+        request.addfinalizer(runner.kill)
+        assert b"Working for" in runner.stderr.readline()
+    command = [*handoffs, "run", "flows.py", *at]
+    subprocess.run(command, cwd=tmp_path, check=True, timeout=2 * PATIENCE_S)
+    assert (tmp_path / "starts").read_text() == "start\n"
+
+
 @pytest.mark.timeout(400)
 def test_runs_survive_each_fault_once(postgres, temporal, tmp_path):
     campaign = faults.Campaign(postgres, temporal, tmp_path, lease_s=2)

@@ -91,6 +91,30 @@ async def test_only_its_queues_runners_need_an_entry_and_none_lends_its_context(
     assert not serving.done()
 
 
+@hf.worker(queue="bank")
+async def clerk() -> str:
+    note("begun")
+    await held()
+    return hf.current().deps.name
+
+
+@hf.flow
+async def visits_the_clerk() -> str:
+    return await clerk()
+
+
+async def test_a_step_that_broke_off_is_given_back_though_its_runners_lease_runs(cluster, ledger):
+    await cluster.runner("owner", visits_the_clerk)
+    bank = await cluster.runner("bank", queue="bank", lease=3600)
+    await cluster.client.start(visits_the_clerk, id="run")
+    await until(lambda: cluster.world.log)
+    await cluster.runner("other", queue="bank")
+    (guest,) = bank.host.visits
+    guest.stop(hf.LedgerError("It cannot be reached."))
+    cluster.world.go.set()
+    assert (await cluster.client.outcome("run")).value in ("bank", "other")
+
+
 async def test_a_run_that_temporal_never_heard_of_is_not_lost_nor_stolen(cluster, monkeypatch):
     monkeypatch.setattr(cluster.client.host, "wake", lambda row: None)  # it dies just then
     await cluster.client.start(quick, id="run")

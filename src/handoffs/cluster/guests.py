@@ -65,7 +65,8 @@ class Guest(Run):
         secrets = host.secrets(deps)
         super().__init__(host, History(row.id), callers, Call("", {}, secrets), secrets)
         self.deps = deps
-        self.row, self.queue, self._visit, self._mirror = row, visit.queue, visit, mirror
+        self.row, self.queue, self._mirror = row, visit.queue, mirror
+        self._visit = replace(visit, runner=host.owner.id)
         self.states = _NoStates(self)
         self.hooks = []  # the owner calls them
         self._conditions, self._revisions = visit.unless_recalled(), mirror.revisions
@@ -165,7 +166,6 @@ class Guest(Run):
                 step.announce()
             try:
                 with contextlib.suppress(LedgerError):  # it finds out from its own writes
-                    await self.host.owner.hold()
                     if (await self._own_row()).version > self.row.version:
                         self.look_for_news()
             except Fenced as fenced:

@@ -51,6 +51,7 @@ class Runner:
         self._mirrors: weakref.WeakValueDictionary[str, Mirror] = weakref.WeakValueDictionary()
         self._due: dict[RunRow, tuple[float, bool]] = {}  # when to wake each, and if that is again
         self._said: set[str] = set()
+        self._dropped: set[tuple[str, str]] = set()  # the runs and steps of visits that broke off
         self.slots: dict[str, Slots] = {}  # for each queue's steps
 
     async def serve(self, names: Sequence[str], slots: int) -> None:
@@ -89,6 +90,8 @@ class Runner:
             leaving = [detached(each.shutdown()) for each in workers]
             ended = asyncio.gather(*leaving, *polling, *self._at_work, return_exceptions=True)
             await asyncio.wait([ended], timeout=_SHUTDOWN_S)
+            with contextlib.suppress(LedgerError, TimeoutError):  # then they wait for its lease
+                await asyncio.wait_for(self._give_up_dropped(), _SHUTDOWN_S)
 
     @activity.defn(name=ACTIVITY)
     async def _activity(self, errand: Errand) -> None:
@@ -164,9 +167,10 @@ class Runner:
                 return
             if visit.state == "posted":
                 break
-            # It was delivered before, and that runner has fallen silent or handed it back.
-            lost = replace(visit, state="lost").put(version)
-            await host.ledger.commit(Write(visit.run, puts=[lost, *visit.unless_recalled()]))
+            if await self._is_attended(visit):  # a blocked event loop sends Temporal no heartbeat
+                await asyncio.sleep(_SWEEP_S)
+            else:  # that runner has fallen silent, or handed it back
+                await self._give_up(visit, version)
         row = await host.desk.row(visit.run)
         if row.fence != visit.fence:
             return
@@ -176,7 +180,39 @@ class Runner:
         mirror = self.mirror_of(row.id)
         host.loop.call_later(_KEEP_MIRROR_S, id, mirror)  # for the run's next visit
         await mirror.catch_up(host.ledger)
-        await Guest(self, row, visit, mirror, deps).visit(version)
+        guest = Guest(self, row, visit, mirror, deps)
+        host.visits[guest] = visit.id
+        try:
+            await guest.visit(version)
+        except BaseException:
+            self._dropped.add((visit.run, visit.step))
+            raise
+        finally:
+            del host.visits[guest]
+
+    async def _is_attended(self, visit: Visit) -> bool:
+        owner = self.host.owner
+        if visit.runner == owner.id:
+            return visit.id in self.host.visits.values()
+        return bool(visit.runner) and await owner.is_present(visit.runner)
+
+    async def _give_up(self, visit: Visit, version: int) -> None:
+        lost = replace(visit, state="lost").put(version)
+        await self.host.ledger.commit(Write(visit.run, puts=[lost, *visit.unless_recalled()]))
+
+    async def _give_up_dropped(self) -> None:
+        """Other runners take us to be at work on those for as long as our lease runs."""
+        store = self.host.ledger.store
+        for run, step in list(self._dropped):
+            visit, version = await visits.load(store, run, step)
+            if (
+                visit
+                and visit.state in ("taken", "asking")
+                and not (await self._is_attended(visit) or await visit.is_recalled(store))
+            ):
+                await self._give_up(visit, version)
+            else:
+                self._dropped.discard((run, step))
 
     def mirror_of(self, run: str) -> Mirror:
         return self._mirrors.get(run) or self._mirrors.setdefault(run, Mirror(run))
@@ -193,6 +229,7 @@ class Runner:
         while True:
             await asyncio.sleep(_SWEEP_S)
             with contextlib.suppress(LedgerError):
+                await self._give_up_dropped()
                 await self._sweep_once()
 
     async def _sweep_alarms(self) -> None:

@@ -70,6 +70,7 @@ class Visit(msgspec.Struct, frozen=True, omit_defaults=True):
     waits: tuple[str, ...] = ()  # parked: for these inbox items
     until: float | None = None  # parked: or for this time
     end: Ended | None = None
+    runner: str = ""  # the owner id of the one that has taken it
 
     @property
     def id(self) -> str:

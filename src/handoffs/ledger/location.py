@@ -9,7 +9,7 @@ import shlex
 from pathlib import Path
 from typing import TypeAlias
 
-from handoffs.core.errors import UsageError
+from handoffs.core.errors import LedgerError, UsageError
 from handoffs.ledger.sqlite import SqliteStore
 from handoffs.ledger.store import Store
 
@@ -92,6 +92,13 @@ def working_directory() -> str:
         return os.getcwd().encode().decode()
     except (OSError, UnicodeError):
         return ""
+
+
+async def reopen_store(found: Path | str) -> Store:
+    """One more connection to a ledger that is open. It never creates one."""
+    if isinstance(found, Path) and not found.exists():
+        raise LedgerError(f"The ledger {found} is gone.")
+    return await open_store(found)
 
 
 async def open_store(location: Location) -> Store:

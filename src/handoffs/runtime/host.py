@@ -74,6 +74,9 @@ class Host:
         self._entries: dict[str, Entry] = {}  # what starters gave, and the ledger cannot give back
         self._sweep_entries_at = _ENTRIES_BETWEEN_SWEEPS
         self.beyond_us: dict[str, BaseException] = {}  # runs that this program cannot continue
+        self.visits: dict[
+            object, str
+        ] = {}  # the steps that it performs for a queue, with their ids
         self._queued: set[str] = set()  # runs that are known to be on a queue
         self._stragglers: set[asyncio.Task[Any]] = set()
         self._errands: set[asyncio.Task[None]] = set()
@@ -116,6 +119,11 @@ class Host:
         self._errands.add(task := detached(errand))
         task.add_done_callback(self._errands.discard)
         self.watch(task)
+
+    def needs_lease(self) -> bool:
+        """It may be asked from another thread."""
+        has_work = self.drivers or self.sending or self._stragglers or self.visits
+        return bool(has_work) and self.loop.is_running()
 
     async def is_free(self, row: RunRow) -> bool:
         return row.owner in (None, self.owner.id) or not await self.owner.is_present(row.owner)
@@ -244,7 +252,7 @@ class Host:
             for line in self.lines.values():
                 if line.is_behind:
                     line.changed()
-            if self.drivers or self._adopted or self.sending or self._stragglers:
+            if self._adopted or self.needs_lease():
                 with contextlib.suppress(LedgerError):  # each run finds out from its own writes
                     await self._look_around()
             if len(self._entries) > self._sweep_entries_at:
@@ -253,7 +261,7 @@ class Host:
             await asyncio.sleep(self._poll_s)
 
     async def _look_around(self) -> None:
-        if self.drivers or self.sending or self._stragglers:
+        if self.needs_lease():
             await self.owner.hold()
         rows = await self.ledger.store.runs(ACTIVE)
         active = {row.id for row in rows}
@@ -327,5 +335,6 @@ class Host:
             with contextlib.suppress(HandoffsError):
                 await self.owner.resign()
         finally:
+            self.owner.stop_heartbeat()
             self._stop_watching()
             await self.ledger.close()

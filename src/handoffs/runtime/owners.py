@@ -7,6 +7,7 @@ import functools
 import os
 import socket
 import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,7 @@ from handoffs.core.payloads import digest, encode
 from handoffs.ledger.ledger import Ledger
 from handoffs.ledger.store import Cell, Put, Store, Write
 from handoffs.runtime.clock import Clock
+from handoffs.runtime.heartbeat import Heartbeat
 
 SPACE = "owner"
 # Start times are derived from the time of boot, which moves a little when the clock is set.
@@ -89,9 +91,22 @@ async def clock_of(store: Store) -> Clock:
     return Clock() if now is None else LedgerClock(store, now)
 
 
-class _Lease(msgspec.Struct):
+class _Lease(msgspec.Struct, omit_defaults=True):
     process: Process
     until: float
+    heartbeat: int = 0  # the thread that renews it while the owner's event loop is blocked
+
+
+def _has_heartbeat(lease: _Lease) -> bool:
+    """Whether a process on this machine still has that thread, and is not paused."""
+    import psutil
+
+    try:
+        found = psutil.Process(lease.process.pid)
+        is_paused = found.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+        return not is_paused and any(each.id == lease.heartbeat for each in found.threads())
+    except psutil.Error:
+        return False
 
 
 class Owner:
@@ -102,14 +117,41 @@ class Owner:
         self.processes = processes
         self._ledger, self._clock, self._lease_s = ledger, clock, lease_s
         self._renewed: float | None = None
+        self._heartbeat: Heartbeat | None = None
+
+    def hold_when_blocked(
+        self, reopen: Callable[[], Awaitable[Store]], is_wanted: Callable[[], bool]
+    ) -> None:
+        """`reopen` gives another connection to the ledger, since ours belongs to the event loop."""
+
+        async def renew() -> None:
+            async with contextlib.AsyncExitStack() as stack:
+                stack.push_async_callback((store := await reopen()).close)
+                # By its version, so that it never brings back a lease that has been given up.
+                if cell := await store.cell(SPACE, self.id):
+                    await store.commit([self._renewal(self._clock.now(), cell.version)])
+
+        self._heartbeat = Heartbeat(self._lease_s, is_wanted, renew)
+
+    def _renewal(self, now: float, version: int | None = None) -> Write:
+        thread = self._heartbeat.start() if self._heartbeat else 0
+        lease = encode(_Lease(self.processes.this(), now + self._lease_s, thread))
+        return Write(puts=[Put(Cell(SPACE, self.id, lease, open=True), version)])
 
     async def hold(self) -> None:
         """Make sure that the lease has at least two thirds of its time left."""
         now = self._clock.now()
         if self._renewed is None or not 0 <= now - self._renewed < self._lease_s / 3:
-            lease = encode(_Lease(self.processes.this(), now + self._lease_s))
-            await self._ledger.commit(Write(puts=[Put(Cell(SPACE, self.id, lease, open=True))]))
+            began = time.monotonic()
+            await self._ledger.commit(self._renewal(now))
             self._renewed = now
+            if self._heartbeat:
+                self._heartbeat.renewed(began)
+
+    def stop_heartbeat(self) -> None:
+        if heartbeat := self._heartbeat:
+            self._heartbeat = None
+            heartbeat.stop()
 
     async def resign(self) -> None:
         if self._renewed is not None:
@@ -118,9 +160,13 @@ class Owner:
             _gone.discard(self.id)
 
     async def is_present(self, owner: str) -> bool:
-        """Whether that owner's lease runs, and its process may be alive."""
+        """Whether that owner's process may be alive, and has not fallen silent past its lease."""
         cell = await self._ledger.store.cell(SPACE, owner)
         if cell is None or owner in _gone:
             return False
         lease = msgspec.json.decode(cell.body, type=_Lease)
-        return lease.until > self._clock.now() and not self.processes.is_dead(lease.process)
+        if lease.until <= self._clock.now():
+            is_local = lease.process.machine == self.processes.this().machine
+            if not (lease.heartbeat and is_local and _has_heartbeat(lease)):
+                return False
+        return not self.processes.is_dead(lease.process)

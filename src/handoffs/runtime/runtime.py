@@ -21,7 +21,7 @@ from handoffs.core.inbox import InboxItem
 from handoffs.core.outcomes import Outcome
 from handoffs.core.unpacking import Reader
 from handoffs.ledger.history import History, outcome_from
-from handoffs.ledger.location import Location, name_of, open_store
+from handoffs.ledger.location import Location, locate, name_of, open_store, reopen_store
 from handoffs.ledger.messages import Message, messages_of
 from handoffs.ledger.store import RunRow, Store, refusal
 from handoffs.runtime import queues
@@ -102,12 +102,18 @@ class Runtime:
         place, self._default = self._location, None
         if isinstance(place, str | None) and not name_of(place):
             place = self._default = default_ledger(self._flows)
-        store = await open_store(place) if isinstance(place, str | os.PathLike | None) else place
-        if store is not place and (seal := await store.sealed()):
+        if isinstance(place, str | os.PathLike | None):
+            found = locate(place)
+            store = await open_store(found)
+        else:
+            found, store = None, place
+        if found and (seal := await store.sealed()):
             await store.close()  # even reading it would mislead: its runs go on elsewhere
             raise refusal(store.location, seal)
         self._host = Host(store, clock=self._clock or await clock_of(store), **self._settings)
         self._host.flows = flows
+        if found and not self._clock:  # a store or a clock that was passed in knows no threads
+            self._host.owner.hold_when_blocked(lambda: reopen_store(found), self._host.needs_lease)
         try:
             if self._queue:  # by name, since that package builds on this one
                 module = importlib.import_module("handoffs.cluster.temporal")
