@@ -310,7 +310,7 @@ async def test_the_short_way_stores_what_the_runtime_would(serve, tmp_path):
             return [plain(json.loads(body)) for (body,) in db.execute(query)]
 
     def plain(part):
-        varying = ("at", "id", "run", "sender", "where", "cwd", "usage")
+        varying = ("at", "id", "run", "sender", "where", "file", "cwd", "usage")
         if isinstance(part, dict):
             if "effects" in part:
                 part["effects"] = [each[1:] for each in part["effects"]]

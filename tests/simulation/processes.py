@@ -108,8 +108,9 @@ class Process(Clock, owners.Processes):
     runtime = None
     closing = False
 
-    def __init__(self, world, machine, flows, release):
-        self.world, self.machine, self.flows, self.release = world, machine, flows, release
+    def __init__(self, *own):
+        # What the constructor of `deps` names is a setting, which a run's next owner must share.
+        self.world, self.machine, self.flows, self.release = world, machine, _, release = own
         self.pid = len(world.processes)
         self.loop = Loop(world.scheduler, self._raised)
         world.processes.append(self)
