@@ -119,10 +119,10 @@ def difference(recorded: Fingerprint | None, given: Sequence[Live], key: bytes) 
     return ", ".join(said[:_PATHS_NAMED]) + (", and more" if len(said) > _PATHS_NAMED else "")
 
 
-def after_execution(run: str, given: Sequence[Live], key: bytes, may_go_on: bool) -> None:
-    """Learn what the run has changed in them, and watch them while it may be continued."""
+def keep_watching(run: str, given: Sequence[Live], key: bytes, may_go_on: bool) -> None:
+    """An execution has ended. What it was given may change before the run is continued."""
     _of_unfinished.pop((key, run), None)
-    if [each for each in given if each.fingerprint()] and may_go_on:
+    if may_go_on and any(each.value is not None for each in given):
         _of_unfinished[key, run] = given
         for oldest in list(_of_unfinished)[:-_MOST_RUNS_WATCHED]:
             _of_unfinished.pop(oldest, None)

@@ -132,7 +132,10 @@ class Driver:
                 self.taken.set_result(None)
             if self.run:
                 host.keep_entry(id, self)
-                deps.after_execution(id, self._given, self._key, self.may_go_on)
+                for each in self._given:  # to learn what the run has changed in them
+                    if each is not host.own_deps:
+                        each.fingerprint()
+                deps.keep_watching(id, self._given, self._key, self.may_go_on)
 
     async def _create(self, host: Host, history: History) -> Run | None:
         target, call = self.entry.target, self.entry.call

@@ -334,6 +334,7 @@ class Host:
                 await asyncio.wait(returning, timeout=_STRAGGLERS_S)
             with contextlib.suppress(HandoffsError):
                 await self.owner.resign()
+            self.own_deps.fingerprint()  # to learn what its runs have changed in them
         finally:
             self.owner.stop_heartbeat()
             self._stop_watching()
