@@ -1,7 +1,9 @@
 """Runs on a queue."""
 
 import asyncio
+import contextvars
 import time
+import types
 
 import pytest
 from pydantic import SecretStr
@@ -53,6 +55,64 @@ async def test_a_parked_run_holds_no_runner_and_a_decision_with_no_address_wakes
 
     assert (await plain.outcome("run")).value == "paid A-1"
     assert cluster.world.log == [("pay A-1", "a")]
+
+
+async def test_a_runner_leaves_a_run_that_was_given_other_deps(cluster, caplog):
+    await cluster.runner("a", quick)
+    client = await cluster.open(temporal=cluster.address, deps=types.SimpleNamespace(name="b"))
+    with pytest.raises(hf.UsageError, match="cannot go to a queue"):
+        await client.start(quick, deps={"name": "c"})
+    following = asyncio.create_task(client.outcome(await client.start(quick, id="run")))
+    await until(lambda: "Run 'run' does not go on" in caplog.text)
+    assert (await cluster.client.resume("run", replace_deps=True)).value == "a"
+    assert (await following).value == "a"
+
+
+user = contextvars.ContextVar("user", default="nobody")
+
+
+@hf.worker(queue="bank", context="key")
+async def teller(key: str) -> list[str]:
+    return [key, user.get()]
+
+
+@hf.flow
+async def at_the_bank() -> list[str]:
+    return [*await teller(), user.get()]
+
+
+async def test_only_its_queues_runners_need_an_entry_and_none_lends_its_context(cluster):
+    user.set("opener")
+    for queue, deps in ((None, {}), ("bank", {"key": "k1"})):
+        settings = {"temporal": cluster.address, "queue": queue, "flows": [at_the_bank]}
+        runner = await cluster.open(deps=deps, **settings)
+        serving = asyncio.create_task(runner.serve())
+    assert (await cluster.run(at_the_bank)).value == ["k1", "nobody", "nobody"]
+    assert not serving.done()
+
+
+@hf.worker(queue="bank")
+async def clerk() -> str:
+    note("begun")
+    await held()
+    return hf.current().deps.name
+
+
+@hf.flow
+async def visits_the_clerk() -> str:
+    return await clerk()
+
+
+async def test_a_step_that_broke_off_is_given_back_though_its_runners_lease_runs(cluster, ledger):
+    await cluster.runner("owner", visits_the_clerk)
+    bank = await cluster.runner("bank", queue="bank", lease=3600)
+    await cluster.client.start(visits_the_clerk, id="run")
+    await until(lambda: cluster.world.log)
+    await cluster.runner("other", queue="bank")
+    (guest,) = bank.host.visits
+    guest.stop(hf.LedgerError("It cannot be reached."))
+    cluster.world.go.set()
+    assert (await cluster.client.outcome("run")).value in ("bank", "other")
 
 
 async def test_a_run_that_temporal_never_heard_of_is_not_lost_nor_stolen(cluster, monkeypatch):
