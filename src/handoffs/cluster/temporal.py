@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import re
 from collections.abc import Sequence
 from datetime import timedelta
@@ -11,6 +10,7 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from handoffs.core.errors import UsageError, how_to_install
+from handoffs.core.logs import logger
 
 try:
     from temporalio.client import Client
@@ -33,7 +33,7 @@ _PATIENCE = timedelta(seconds=5)
 _STARTS_AT_ONCE = 32
 _COMPLAIN_EVERY_S = 30.0
 
-log = logging.getLogger("handoffs")
+log = logger()
 
 
 class Temporal:

@@ -36,6 +36,7 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         "CREATE TABLE uses (run TEXT, hash TEXT, PRIMARY KEY (run, hash)) WITHOUT ROWID",
         "CREATE INDEX uses_by_hash ON uses (hash)",
     ),
+    (),  # The same tables. Its records hold what a release of format 1 would misread.
 )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -11,6 +10,7 @@ import msgspec
 
 from handoffs.core.facts import Fact
 from handoffs.core.inbox import InboxItem, ItemKind, ItemState
+from handoffs.core.logs import logger
 from handoffs.core.payloads import digest, encode, preview
 from handoffs.ledger.records import Asked, Decided, Notified
 from handoffs.ledger.store import Cell, Put
@@ -29,7 +29,7 @@ HOOK_TIMEOUT_S = 30.0
 _FACTS_SHOWN = 50
 _FACT_CHARS = 2000
 
-log = logging.getLogger("handoffs")
+log = logger()
 
 
 def cell_for(item: InboxItem) -> Cell:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import logging
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TypeAlias
+
+from handoffs.core.logs import logger
 
 if TYPE_CHECKING:
     from handoffs.runtime.steps import Step
 
 _CHARS_PER_TOKEN = 4
 
-log = logging.getLogger("handoffs")
+log = logger()
 
 
 @dataclasses.dataclass(frozen=True)

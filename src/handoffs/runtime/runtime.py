@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import importlib
-import logging
 import os
 import time
 from collections.abc import Iterable
@@ -18,6 +17,7 @@ from handoffs.core.effects import Effect
 from handoffs.core.errors import Unrecordable, UsageError
 from handoffs.core.gates import GateStatistics
 from handoffs.core.inbox import InboxItem
+from handoffs.core.logs import logger
 from handoffs.core.outcomes import Outcome
 from handoffs.core.unpacking import Reader
 from handoffs.ledger.history import History, outcome_from
@@ -45,7 +45,7 @@ DEFAULT_LEASE_S = 30.0
 _ID_CHARS = 200
 _OTHERS_TURN_S = 2.0  # for a runtime that has a run's own deps to take it
 
-log = logging.getLogger("handoffs")
+log = logger()
 
 
 class Runtime:

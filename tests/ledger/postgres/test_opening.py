@@ -17,12 +17,11 @@ RECORD = Write(records=[("r", "a", b"1")])
 
 
 async def test_processes_that_start_together_set_it_up_once(connect, ledger, monkeypatch):
-    first = migrations.step(1)
     assert len({store.key for store in await asyncio.gather(*(connect() for _ in range(6)))}) == 1
-    monkeypatch.setattr(migrations, "FORMAT", 2)
-    monkeypatch.setattr(migrations, "step", {1: first, 2: "CREATE TABLE handoffs.more ()"}.get)
+    monkeypatch.setattr(migrations, "FORMAT", newer := migrations.FORMAT + 1)
+    monkeypatch.setattr(migrations, "step", {newer: "CREATE TABLE handoffs.more ()"}.get)
     await asyncio.gather(*(connect() for _ in range(6)))
-    assert query(ledger, "TABLE formats") == [(1,), (2,)]
+    assert query(ledger, "TABLE formats") == [(each + 1,) for each in range(newer)]
 
 
 async def test_a_step_that_fails_leaves_nothing(connect, monkeypatch):

@@ -10,7 +10,7 @@ from importlib import resources
 from handoffs.core.errors import LedgerError
 from handoffs.ledger.postgres.link import Connection
 
-FORMAT = 1
+FORMAT = 2
 
 _SERVER = """
     SELECT current_setting('fsync'), current_setting('server_encoding'),
