@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-import logging
+import traceback
 import weakref
 from collections.abc import Sequence
 from datetime import timedelta
@@ -26,6 +26,7 @@ from handoffs.cluster.slots import Slots
 from handoffs.cluster.visits import Visit
 from handoffs.cluster.workflow import ACTIVITY, Errand, Place
 from handoffs.core.errors import HandoffsError, LedgerError, UsageError
+from handoffs.core.logs import logger
 from handoffs.ledger.store import RunRow, Write
 from handoffs.runtime import alarms, queues
 from handoffs.runtime.branches import detached
@@ -40,7 +41,7 @@ _WAKE_AGAIN_S = 300.0  # in case Temporal has lost what it was told
 _KEEP_MIRROR_S = 10.0
 _SHUTDOWN_S = 3.0
 
-log = logging.getLogger("handoffs")
+log = logger()
 
 
 class Runner:
@@ -51,6 +52,7 @@ class Runner:
         self._mirrors: weakref.WeakValueDictionary[str, Mirror] = weakref.WeakValueDictionary()
         self._due: dict[RunRow, tuple[float, bool]] = {}  # when to wake each, and if that is again
         self._said: set[str] = set()
+        self._dropped: set[tuple[str, str]] = set()  # the runs and steps of visits that broke off
         self.slots: dict[str, Slots] = {}  # for each queue's steps
 
     async def serve(self, names: Sequence[str], slots: int) -> None:
@@ -89,12 +91,14 @@ class Runner:
             leaving = [detached(each.shutdown()) for each in workers]
             ended = asyncio.gather(*leaving, *polling, *self._at_work, return_exceptions=True)
             await asyncio.wait([ended], timeout=_SHUTDOWN_S)
+            with contextlib.suppress(LedgerError, TimeoutError):  # then they wait for its lease
+                await asyncio.wait_for(self._give_up_dropped(), _SHUTDOWN_S)
 
     @activity.defn(name=ACTIVITY)
     async def _activity(self, errand: Errand) -> None:
         # In a task of its own: the ledger says who holds a run, whatever Temporal has concluded.
         work = self._visit(errand) if errand.step else self._drive(errand.run)
-        self._at_work.add(task := detached(work))
+        self._at_work.add(task := self.host.in_background(work))
         task.add_done_callback(self._left)
         if self._is_leaving:
             task.cancel()
@@ -112,8 +116,9 @@ class Runner:
             said = self.host.secrets().scrub(str(error))
             if said not in self._said:  # Temporal offers the same work again and again
                 self._said = {*self._said, said} if len(self._said) < 1000 else {said}
-                trace = None if isinstance(error, HandoffsError | Lacking) else error
-                log.warning("Left to another runner: %r", said, exc_info=trace)
+                is_ours = isinstance(error, HandoffsError | Lacking)
+                trace = "" if is_ours else "".join(["\n", *traceback.format_exception(error)])
+                log.warning("Left to another runner: %r%s", said, self.host.secrets().scrub(trace))
 
     async def _drive(self, id: str) -> None:
         """Take a run, and drive it for as long as it has work."""
@@ -137,13 +142,13 @@ class Runner:
             # If a live owner has it and then dies, the sweep sees to that.
             if not (place and (until or row.status in ACTIVE) and await host.is_free(row)):
                 return
-            if id in host.beyond_us:
-                raise Lacking(f"Run {id} cannot go on here. {host.beyond_us[id]}")
+            if error := host.refusal(row):
+                raise Lacking(str(error))
             target, deps = await self._find(row)
             if id in host.drivers:
                 continue
             away = functools.partial(Away, self)
-            entry = Entry(target, host.secrets(deps), queue=place.queue, away=away, deps=deps)
+            entry = Entry(target, host.secrets(deps), None, place.queue, away, host.live(deps))
             driver = host.drive(id, entry, row)
             try:
                 outcome = await driver.outcome()
@@ -164,9 +169,10 @@ class Runner:
                 return
             if visit.state == "posted":
                 break
-            # It was delivered before, and that runner has fallen silent or handed it back.
-            lost = replace(visit, state="lost").put(version)
-            await host.ledger.commit(Write(visit.run, puts=[lost, *visit.unless_recalled()]))
+            if await self._is_attended(visit):  # a blocked event loop sends Temporal no heartbeat
+                await asyncio.sleep(_SWEEP_S)
+            else:  # that runner has fallen silent, or handed it back
+                await self._give_up(visit, version)
         row = await host.desk.row(visit.run)
         if row.fence != visit.fence:
             return
@@ -176,7 +182,39 @@ class Runner:
         mirror = self.mirror_of(row.id)
         host.loop.call_later(_KEEP_MIRROR_S, id, mirror)  # for the run's next visit
         await mirror.catch_up(host.ledger)
-        await Guest(self, row, visit, mirror, deps).visit(version)
+        guest = Guest(self, row, visit, mirror, deps)
+        host.visits[guest] = visit.id
+        try:
+            await guest.visit(version)
+        except BaseException:
+            self._dropped.add((visit.run, visit.step))
+            raise
+        finally:
+            del host.visits[guest]
+
+    async def _is_attended(self, visit: Visit) -> bool:
+        owner = self.host.owner
+        if visit.runner == owner.id:
+            return visit.id in self.host.visits.values()
+        return bool(visit.runner) and await owner.is_present(visit.runner)
+
+    async def _give_up(self, visit: Visit, version: int) -> None:
+        lost = replace(visit, state="lost").put(version)
+        await self.host.ledger.commit(Write(visit.run, puts=[lost, *visit.unless_recalled()]))
+
+    async def _give_up_dropped(self) -> None:
+        """Other runners take us to be at work on those for as long as our lease runs."""
+        store = self.host.ledger.store
+        for run, step in list(self._dropped):
+            visit, version = await visits.load(store, run, step)
+            if (
+                visit
+                and visit.state in ("taken", "asking")
+                and not (await self._is_attended(visit) or await visit.is_recalled(store))
+            ):
+                await self._give_up(visit, version)
+            else:
+                self._dropped.discard((run, step))
 
     def mirror_of(self, run: str) -> Mirror:
         return self._mirrors.get(run) or self._mirrors.setdefault(run, Mirror(run))
@@ -193,6 +231,7 @@ class Runner:
         while True:
             await asyncio.sleep(_SWEEP_S)
             with contextlib.suppress(LedgerError):
+                await self._give_up_dropped()
                 await self._sweep_once()
 
     async def _sweep_alarms(self) -> None:

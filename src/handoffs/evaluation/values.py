@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from handoffs.core.artifacts import handles_in
+from handoffs.core.credentials import ANY_MASK, MASK
 from handoffs.core.errors import Unrecordable
-from handoffs.core.payloads import Payload, canonical, encode
+from handoffs.core.payloads import Payload, canonical, encode, item_shapes
 from handoffs.core.secrets import Secrets
 from handoffs.core.unpacking import FindEvidence, Reader
 
-MASK = "<secret>"
-
-_STAND_IN = re.compile(r"<secret [0-9a-f]+>")
-_scrub = Secrets(b"").scrub
+_scrub = Secrets().scrub
 
 
 def _mapped(plain: Any, change: Callable[[Any], Any]) -> Any:
@@ -29,7 +26,7 @@ def _mapped(plain: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def _masked(part: Any) -> Any:
-    return _scrub(_STAND_IN.sub(MASK, part)) if isinstance(part, str) else part
+    return _scrub(ANY_MASK.sub(MASK, part)) if isinstance(part, str) else part
 
 
 def masked(plain: Any) -> Any:
@@ -59,9 +56,8 @@ def same_form(plain: Any) -> bytes:
 def types_of(plain: Any, shape: Any) -> Any:
     """A shape that names a dict's keys, where the ledger's counts on their order."""
     match shape:
-        case ["dict", [_, common, *each], None]:
-            shapes = each[0] if each else [common] * len(plain)
-            pairs = zip(plain.items(), shapes, strict=True)
+        case ["dict", values, None]:
+            pairs = zip(plain.items(), item_shapes(values, len(plain)), strict=True)
             return {key: types_of(item, inner) for (key, item), inner in pairs if inner}
     return shape
 
@@ -71,6 +67,6 @@ def rebuilt(plain: Any, types: Any, reader: Reader, evidence: FindEvidence) -> A
     if isinstance(types, dict) and isinstance(plain, dict):
         return {key: rebuilt(it, types.get(key), Reader(), evidence) for key, it in plain.items()}
     try:
-        return reader.read(Payload(msgspec.Raw(encode(plain)), types), evidence)
+        return reader.read(Payload(msgspec.Raw(encode(plain)), types), evidence, edited=True)
     except AttributeError:  # the ledger's values always fit their shapes, but these are edited
         raise Unrecordable("it is not what its `types` say.") from None

@@ -10,13 +10,14 @@ import msgspec
 
 from handoffs.core.effects import IN_DOUBT
 from handoffs.core.errors import UsageError
+from handoffs.core.fingerprints import Fingerprint
 from handoffs.core.inbox import InboxItem, ItemKind, ItemState
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import preview
 from handoffs.core.secrets import Secrets
-from handoffs.ledger.history import decided
+from handoffs.ledger.history import History, decided
 from handoffs.ledger.ledger import Ledger, add_record
-from handoffs.ledger.records import Cancel, Decided, Moved, Record
+from handoffs.ledger.records import ROOT, Cancel, Decided, Moved, Opened, Record
 from handoffs.ledger.store import Put, RunRow, Write
 from handoffs.runtime.clock import Clock
 from handoffs.runtime.effects import book
@@ -77,8 +78,8 @@ class Desk:
 
     async def answer(self, id: str, value: Any, by: str | None) -> InboxItem:
         item, _ = await self.item(id)
-        plain = self._checked(value, item).plain if item.kind in _ANSWERED else None
-        return await self._decide(id, _ANSWERED, "answered", by, plain)
+        packed = self._checked(value, item) if item.kind in _ANSWERED else self._checked(None, None)
+        return await self._decide(id, _ANSWERED, "answered", by, packed.plain, packed.payload.shape)
 
     async def extend(self, id: str, amounts: Mapping[str, Any], by: str | None) -> InboxItem:
         given = {name: amount for name, amount in amounts.items() if amount is not None}
@@ -164,7 +165,13 @@ class Desk:
                     break
 
     async def _decide(
-        self, id: str, kinds: Sequence[ItemKind], state: ItemState, by: str | None, answer: Any
+        self,
+        id: str,
+        kinds: Sequence[ItemKind],
+        state: ItemState,
+        by: str | None,
+        answer: Any,
+        shape: Any = None,
     ) -> InboxItem:
         while True:
             item, version = await self.item(id)
@@ -175,10 +182,15 @@ class Desk:
                 return item  # the same decision, delivered twice
             if item.state != "open" and (item.state, state) != ("approved", "denied"):
                 raise UsageError(_too_late(item))
-            decision = Decided(id, state, self._clock.datetime(), who(by), answer)
+            decision = Decided(id, state, self._clock.datetime(), who(by), answer, shape)
             item = decided(item, decision)
             if await self.tell(item.run, [decision], [Put(cell_for(item), version)]):
                 return item
+
+    async def replace_deps(self, run: str, deps: Fingerprint | None) -> None:
+        await self.row(run)
+        while (start := (await History(run).catch_up(self._ledger)).root.start).deps != deps:
+            await self.tell(run, [Opened(ROOT, msgspec.structs.replace(start, deps=deps))])
 
     async def cancel(self, run: str, by: str | None) -> None:
         while (await self.row(run)).status in UNSETTLED:

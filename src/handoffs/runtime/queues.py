@@ -11,6 +11,8 @@ import msgspec
 from handoffs.core.errors import UsageError
 from handoffs.core.payloads import encode
 from handoffs.ledger.store import Cell, Put, RunRow, Store
+from handoffs.runtime.branches import BRANCH
+from handoffs.runtime.signatures import Elsewhere
 
 if TYPE_CHECKING:
     from handoffs.runtime.steps import Step
@@ -30,8 +32,15 @@ def checked(queue: object) -> str:
     raise UsageError(f"{queue!r:.60} cannot name a queue. Use up to 100 letters, digits and _.-")
 
 
+def deps_for(queue: str, deps: Any) -> Any:
+    """What a call to a target of this queue is bound with. Only its runners need its entries."""
+    away = (branch := BRANCH.get()) and branch.step.run.away
+    return Elsewhere(deps) if away and away.sends_to(queue) else deps
+
+
 def check_input(target: Target[Any], call: Call, deps: Any) -> None:
     """Refuse a call that another process could not make from its record."""
+    call.require_readable(target.name)
     if call.payload and call.payload.withheld:
         raise UsageError(
             f"The input of {target.name} holds a secret, which cannot go to a queue. "
@@ -71,6 +80,9 @@ def visit_cell(run: str, step: str, body: bytes = b"") -> Cell:
 
 class Away(Protocol):
     """The steps of one execution that other runners perform."""
+
+    def sends_to(self, queue: str) -> bool:
+        """Whether a step of this queue goes to another runner."""
 
     def stand_in(self, step: Step) -> Target[Any]:
         """What performs a step here: its target, or one that sends it to its queue."""

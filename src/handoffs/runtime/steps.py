@@ -226,6 +226,9 @@ class Step(Waiting):
         if caller.step.tally.last_written is not None and target.kind in _MAY_TAKE_LONG:
             run.effects.before_a_wait(caller.step)
         id = _id_at(caller, target, call, caller.place_of(call.digest))
+        if target.kind == "effect":
+            log = run.history.steps.get(id)
+            call.require_readable(target.name, log.start.input if log else None)
         step = Step(run, caller, id, target, call, tick or run.next_tick())
         if caller.step.has_side_tasks:
             step.side_tasks = side_tasks_of(caller)

@@ -30,11 +30,18 @@ def run(file: str, /, *args: str, id: str | None = None, common: Placing = PLACI
     """
     from handoffs.cli import driving
 
-    return driving.start(common.session(), file, id, list(args))
+    session = common.session()
+    return session.attempt(lambda: driving.start(session, file, id, list(args)))
 
 
 def resume(
-    run: str, file: str | None = None, /, *, here: bool = False, common: Placing = PLACING
+    run: str,
+    file: str | None = None,
+    /,
+    *,
+    here: bool = False,
+    replace_deps: bool = False,
+    common: Placing = PLACING,
 ) -> int:
     """Continue a run from where it stopped, in the folder where it began.
 
@@ -46,11 +53,18 @@ def resume(
         The flow's file, if it has moved.
     here
         Work in the current folder instead, if the run's own has moved.
+    replace_deps
+        Go on with the file's `deps`, or its queue's, although the run was given others.
     """
     from handoffs.cli import driving
 
     session = common.session()
-    return driving.drive(session, run, *driving.prepare(session, run, file, here))
+
+    def go_on() -> int:
+        flow, deps = driving.prepare(session, run, file, here)
+        return driving.drive(session, run, flow, deps, replace_deps=replace_deps)
+
+    return session.attempt(go_on)
 
 
 async def cancel(run: str, /, *, by: str | None = None, common: Common = COMMON) -> int:
