@@ -12,6 +12,7 @@ import concurrent.futures
 import contextlib
 import functools
 import threading
+import types
 import weakref
 from collections import defaultdict
 from collections.abc import Callable
@@ -151,7 +152,7 @@ class WatchedTask(SideTask):
             self._waiter = str(getattr(callback, "__qualname__", "")).partition(".")[0]
             self._group = callback.__self__ if self._waiter == "TaskGroup" else None
             waiting = asyncio.current_task()
-            if waiting and "cancel" not in vars(waiting):
+            if waiting and not isinstance(waiting.cancel, types.FunctionType):
                 _watch_for_cancel(waiting, self.creator)
         type(task).add_done_callback(task, callback, **options)
 
@@ -198,7 +199,7 @@ def _watch_for_cancel(task: asyncio.Task[Any], branch: Branch) -> None:
             _drop_awaited(branch, next(reversed(branch.awaited)).created)
         return type(task).cancel(task, *args, **kwargs)
 
-    vars(task)["cancel"] = cancel
+    task.cancel = cancel  # type: ignore[method-assign]
 
 
 class WatchedThread(SideTask):

@@ -69,7 +69,7 @@ def folder(tmp_path, monkeypatch):
 async def test_work_that_outlives_its_effect_keeps_it_unknown(start):
     entered = []
 
-    @hf.effect(settle=0.05)
+    @hf.effect(settle=0.05, timeout=1)
     async def pay() -> None:
         entered.append(1)
         await asyncio.wait_for(STARTS[start](), 0.1)
@@ -101,7 +101,7 @@ import os, subprocess, sys
 from pathlib import Path
 import handoffs as hf
 
-@hf.effect(settle=0.05)
+@hf.effect(settle=0.05, timeout=float(sys.argv[3]))
 def migrate() -> None:
     command = "echo x >> started; [ -e go ] || kill -9 $PPID; " + sys.argv[2]
     os.system(command) if sys.argv[1] == "system" else subprocess.run(command, shell=True)
@@ -111,16 +111,26 @@ print(hf.run_sync(migrate, id="r").status)
 """
 
 
+def status_of(start, command, timeout_s):
+    Path("program.py").write_text(PROGRAM)
+    with Path("out").open("w") as out:
+        arguments = [sys.executable, "program.py", start, command, str(timeout_s)]
+        subprocess.run(arguments, stdout=out, timeout=60)
+    return Path("out").read_text().strip()
+
+
 @pytest.mark.parametrize("start", ["subprocess", "system"])
 async def test_a_command_that_outlives_a_killed_process_is_not_run_again(start):
-    Path("program.py").write_text(PROGRAM)
-
     def status():
-        with Path("out").open("w") as out:
-            subprocess.run([sys.executable, "program.py", start, SHELL], stdout=out, timeout=60)
-        return Path("out").read_text().strip()
+        return status_of(start, SHELL, timeout_s=2)
 
     assert [status(), status()] == ["", "unknown"]
     Path("go").touch()
     await until(landed)
     assert (status(), Path("started").read_text(), landed()) == ("completed", "x\n", 1)
+
+
+def test_such_a_command_gets_the_rest_of_its_time_before_a_person_is_asked():
+    statuses = [status_of("subprocess", "sleep 3; echo x >> landed", 50) for _ in range(2)]
+
+    assert (statuses, Path("started").read_text(), landed()) == (["", "completed"], "x\n", 1)

@@ -73,15 +73,16 @@ class Settling:
 
     async def stays_sent(self, delivery: Delivery) -> bool:
         """Give a sender that is still at work the rest of its time."""
-        clock = self._run.clock
-        left_s = self._timeout_s - max(0.0, clock.now() - delivery.effect.at.timestamp())
-        pause_s = _FIRST_PAUSE_S
+        clock, left_s, pause_s = self._run.clock, self._time_left_s(delivery), _FIRST_PAUSE_S
         while left_s > 0 and await self._is_attended(delivery):
             await clock.sleep(pause_s)
             left_s, pause_s = left_s - pause_s, min(pause_s * 2, _LONGEST_POLL_S)
             if await book.load(self._run.ledger, self._id) != delivery:
                 return False
         return True
+
+    def _time_left_s(self, delivery: Delivery) -> float:
+        return self._timeout_s - max(0.0, self._run.clock.now() - delivery.effect.at.timestamp())
 
     def _can_look(self, effect: Effect) -> bool:
         """A read-back in another place than the write's would find nothing, or something else."""
@@ -104,26 +105,35 @@ class Settling:
 
     def _has_stopped(self, delivery: Delivery) -> bool:
         """An expired lease is no proof: a paused process may wake and write."""
+        return self._is_running(delivery) is False
+
+    def _is_running(self, delivery: Delivery) -> bool | None:
+        """Whether its function, or work that it started, still runs. None: we cannot see."""
         host, sender = self._run.host, delivery.sender
         assert sender
         if delivery.effect.stopped:
-            return True
+            return False
         if sender.owner == host.owner.id:
-            return self._id not in host.sending
-        processes, effect = host.owner.processes, delivery.effect
-        return processes.is_dead(sender.process) and not processes.has_left(sender.process, effect)
+            return self._id in host.sending
+        processes = host.owner.processes
+        if not processes.is_dead(sender.process):
+            return None
+        return processes.has_left(sender.process, delivery.effect)
 
     async def _read_back(self, delivery: Delivery) -> Delivery | None:
         """Look until it is found or `settle` is over. None: it changed, so read it again.
 
+        Work that the effect started, and that still runs, gets the rest of the effect's time.
         The wait is counted on timers, from when this process learned that the sender had stopped.
         A clock that jumps, or differs between machines, cannot shorten it.
         """
         assert self._target
         effects, is_submitted = self._run.effects, delivery.effect.state == "submitted"
-        stopped = self._has_stopped(delivery)
-        provable = stopped and not delivery.unprovable
+        is_running = self._is_running(delivery)
+        provable = (stopped := is_running is False) and not delivery.unprovable
         left_s = self._target.settle if is_submitted or provable or not delivery.items else 0.0
+        if is_running and not (is_submitted or delivery.items):
+            left_s = max(left_s, self._time_left_s(delivery))
         pause_s = _FIRST_PAUSE_S
         while True:
             found = await self.look(delivery)
