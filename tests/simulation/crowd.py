@@ -1,12 +1,14 @@
 """The calls that are at the gated downstream at once, counted where they arrive."""
 
 import contextlib
+import functools
 import math
 
 import msgspec
 
 import handoffs as hf
 from handoffs.runtime.gates.lines import decode_state
+from tests.simulation import threads
 from tests.simulation.faults import GRACE_S
 
 GATE = "downstream"
@@ -48,12 +50,16 @@ class Crowd:
             world.count("gate", "call fills it" if len(inside) == self._capacity else "call")
             yield
         except TooManyRequests as error:
-            until = process.now() + error.retry_after
-            self._told_to_wait[process] = max(until, self._told_to_wait.get(process, 0))
+            told = functools.partial(self._tell, process, process.now() + error.retry_after)
+            # From a thread, the error takes a moment to reach the event loop.
+            process.loop.call_later(1e-6, told) if threads.current() else told()
             raise
         finally:
             if not process.loop.dead and process in self._calls:
                 self._calls.remove(process)
+
+    def _tell(self, process, until):
+        self._told_to_wait[process] = max(until, self._told_to_wait.get(process, 0))
 
     def may_push_back(self, process):
         if self.gate and self._world.faults.strikes("push-back", process):

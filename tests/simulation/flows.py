@@ -152,7 +152,8 @@ def _branch(place, node, caller):
 async def _retry(node, caller):
     for before in range(node.tries):
         with contextlib.suppress(*_FAILURES if before + 1 < node.tries else ()):
-            return await play(node.body, caller.but(is_strict=True, loops=(*caller.loops, before)))
+            await play(node.body, caller.but(is_strict=True, loops=(*caller.loops, before)))
+            return
         caller.world.reached("a second try of a retry loop")
         await threads.sleep(node.pause_s)
 

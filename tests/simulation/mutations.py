@@ -13,7 +13,8 @@ from handoffs.ledger.records import Reserved
 from handoffs.ledger.store import Put
 from handoffs.llm import metering as spending
 from handoffs.runtime.budgets import Account
-from handoffs.runtime.effects import approving, book, door, repeats as guards
+from handoffs.runtime.effects import approving, book, door
+from handoffs.runtime.effects import repeats as guards
 from handoffs.runtime.effects.declaring import EffectTarget
 from handoffs.runtime.effects.settling import Settling
 from handoffs.runtime.gates import lines

@@ -93,8 +93,7 @@ class Guest(Run):
         mirror.graft(self._visit.step, history)
         self.effects.chosen_before = order.chosen_before
         for unused in order.unused:
-            name = history.effects[unused.effect].name
-            self.root.tally.unused.setdefault(name, {})[unused.effect] = unused
+            self.root.tally.add_unused(history.effects[unused.effect], unused)
 
     def _find(self, reference: Reference) -> tuple[Target[Any], Call]:
         target, given = reference.find(), self.history.steps[self._visit.step].start.input

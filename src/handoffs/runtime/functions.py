@@ -19,6 +19,7 @@ from handoffs.runtime.branches import Branch, single_call
 from handoffs.runtime.calls import outcome_of
 from handoffs.runtime.recall import has_namesakes, register
 from handoffs.runtime.results import Output
+from handoffs.runtime.side_tasks import CALLING_THREAD, THIS_THREAD
 from handoffs.runtime.signatures import Signature, holds_outcome
 from handoffs.runtime.spawning import calling_branch
 from handoffs.runtime.steps import Closed, Step
@@ -194,6 +195,7 @@ def _hop(caller: Branch, work: Any) -> concurrent.futures.Future[Any]:
     if caller.step.closed:
         work.close()
         raise Closed(f"{caller.step.target.name} has ended, so it can start nothing more.")
+    CALLING_THREAD.set(THIS_THREAD.task)
     return asyncio.run_coroutine_threadsafe(work, caller.step.run.loop)
 
 

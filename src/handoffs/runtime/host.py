@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import contextvars
 import decimal
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -69,6 +69,8 @@ class Host:
         self.flows: dict[str, Target[Any]] = {}  # those whose runs it continues by itself
         self.drivers: dict[str, Driver] = {}
         self.sending: dict[str, set[Sending]] = {}  # by effect: the writes in flight
+        # By effect: whether work still runs that a send left behind and could not put on record.
+        self.left_running: dict[str, Callable[[], bool]] = {}
         self.lines: dict[str, SharedLine] = {}  # in front of named gates
         self.default_gates: dict[object, Gate] = {}
         self.effect_names: dict[str, str] = {}

@@ -150,6 +150,10 @@ class RunInbox:
             del self._deferred[waiter]
         return None
 
+    @property
+    def has_deferred(self) -> bool:
+        return bool(self._deferred)
+
     def release_deferred(self) -> None:
         for waiter in self._deferred:
             waiter.set()

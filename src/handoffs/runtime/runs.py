@@ -377,5 +377,7 @@ class Run:
 
 
 def _only_waits(step: Step) -> bool:
+    if step.run.inbox.has_deferred and len(step.threads) > len(step.children):
+        return False  # a thread that is in no call may yet get to the write that replay lacks
     tasks = [*step.tasks, *filter(None, [step.task])]
     return step.asking or step.parks_at_once or all(map(is_passive, tasks))

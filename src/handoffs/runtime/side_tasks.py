@@ -8,15 +8,14 @@ make on it.
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
-import contextlib
+import contextvars
 import functools
 import threading
 import types
 import weakref
-from collections import defaultdict
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+
+from handoffs.runtime.effects.write_index import Query, WriteIndex
 
 if TYPE_CHECKING:
     from handoffs.runtime.branches import Branch
@@ -26,21 +25,36 @@ _WATCH = "handoffs_side_task"
 _HOOKED = ("add_done_callback", "remove_done_callback", "result")
 
 
+class _ThisThread(threading.local):
+    """No context variable, since `asyncio.to_thread` replaces those with its caller's."""
+
+    task: SideTask | None = None
+
+
+THIS_THREAD = _ThisThread()
+# On the event loop: the side task of the thread that made this call.
+CALLING_THREAD: contextvars.ContextVar[SideTask | None] = contextvars.ContextVar(
+    "calling_thread", default=None
+)
+
+
 class Dropped:
     """Tasks that one branch dropped at one time. They may still be at work."""
 
     def __init__(self, creator: Branch) -> None:
         self.creator, self.tick = creator, creator.step.run.next_tick()
         self.progress, self.size = creator.progress, 0
-        # By the effect's name: the children that wrote in these tasks, and those begun instead.
-        self.writers: defaultdict[str, dict[Step, None]] = defaultdict(dict)
-        self.later: defaultdict[str, dict[Step, None]] = defaultdict(dict)
+        # The children that wrote in these tasks, and those begun instead, with their effects' ids.
+        self.writers, self.later = (
+            WriteIndex[tuple["Step", str]](),
+            WriteIndex[tuple["Step", str]](),
+        )
 
     def has(self, child: Step) -> bool:
         return any(task.dropped is self for task in child.side_tasks)
 
     def precedes(self, child: Step) -> bool:
-        return self.tick < parted(child, self.creator.path)
+        return self.tick < parted(child, self.creator.path) and not self.has(child)
 
 
 def parted(child: Step, path: str) -> int:
@@ -53,22 +67,32 @@ def parted(child: Step, path: str) -> int:
     return since
 
 
-def note_writer(child: Step, name: str) -> None:
-    """A child of a step that has side tasks stands for an effect of this name."""
+def note_writer(child: Step, id: str) -> None:
+    """A child of a step that has side tasks stands for this effect."""
     assert child.parent
     for task in child.side_tasks:
-        task.writers[child, name] = None
+        task.writers[child, id] = None
         if task.dropped:
-            task.dropped.writers[name][child] = None
+            _add(task.dropped.writers, child, id)
     for dropped in child.parent.tally.dropped:
         if dropped.precedes(child):
-            dropped.later[name][child] = None
+            _add(dropped.later, child, id)
+
+
+def _add(index: WriteIndex[tuple[Step, str]], child: Step, id: str) -> None:
+    index.add((child, id), Query(child.run.effects.now[id], child.handoff))
 
 
 def side_tasks_of(branch: Branch) -> tuple[SideTask, ...]:
     """Those in which the calling code runs, innermost first."""
     task: SideTask | None = getattr(asyncio.current_task(), _WATCH, None)
-    return task.lineage if task and task.creator is branch else branch.side_tasks
+    return task.lineage if task and task.creator is branch else _around(branch)
+
+
+def _around(branch: Branch) -> tuple[SideTask, ...]:
+    """The thread of `asyncio.to_thread` is a side task that works in its creator's branch."""
+    thread = THIS_THREAD.task or CALLING_THREAD.get()
+    return thread.lineage if thread and thread.creator is branch else branch.side_tasks
 
 
 class SideTask:
@@ -81,8 +105,8 @@ class SideTask:
     def __init__(self, creator: Branch, branch: Branch | None) -> None:
         self.creator, self._run = creator, creator.step.run
         self.created = self._run.next_tick()
-        self.writers: dict[tuple[Step, str], None] = {}  # its children, with their effects' names
-        self._outer = creator.side_tasks
+        self.writers: dict[tuple[Step, str], None] = {}  # its children, with their effects' ids
+        self._outer = _around(creator)
         creator.step.has_side_tasks = True
         if branch:
             branch.side_tasks = self.lineage
@@ -116,18 +140,18 @@ class SideTask:
             everyone[dropped := Dropped(creator)] = None
         self.dropped = dropped
         dropped.size += 1
-        for child, name in self.writers:
-            dropped.writers[name][child] = None
+        for child, id in self.writers:
+            _add(dropped.writers, child, id)
 
     def _end(self, has_failed: bool) -> None:
         self._ended = self._run.next_tick()
         if has_failed and self in self.creator.awaited:
-            _drop_awaited(self.creator, self.created)
+            drop_awaited(self.creator, self.created)
         if not self.writers and self._waiter != "as_completed":
             self._take()
 
 
-def _drop_awaited(creator: Branch, since: int) -> None:
+def drop_awaited(creator: Branch, since: int) -> None:
     """Those that ended before `since` were of an earlier wait, which never asked for results."""
     awaited, creator.awaited = creator.awaited, {}
     for task in awaited:
@@ -166,7 +190,7 @@ class WatchedTask(SideTask):
     def _on_result(self, task: asyncio.Task[Any]) -> Any:
         result = type(task).result(task)
         if self._waiter == "as_completed" and self in self.creator.awaited:
-            _drop_awaited(self.creator, self.created)  # the loop may never come back for the rest
+            drop_awaited(self.creator, self.created)  # the loop may never come back for the rest
         self._take()
         return result
 
@@ -196,63 +220,7 @@ def _watch_for_cancel(task: asyncio.Task[Any], branch: Branch) -> None:
         task, branch = get_task(), get_branch()
         assert task
         if branch and branch.awaited and not task.done():
-            _drop_awaited(branch, next(reversed(branch.awaited)).created)
+            drop_awaited(branch, next(reversed(branch.awaited)).created)
         return type(task).cancel(task, *args, **kwargs)
 
     task.cancel = cancel  # type: ignore[method-assign]
-
-
-class WatchedThread(SideTask):
-    """Its waiters may be in any thread, so the event loop is told what they do."""
-
-    def _tell(self, change: Callable[..., None], *arguments: Any) -> None:
-        if asyncio._get_running_loop() is self._run.loop:
-            change(*arguments)
-        elif not self.creator.step.closed:
-            with contextlib.suppress(RuntimeError):  # the loop has closed
-                self._run.loop.call_soon_threadsafe(change, *arguments)
-
-    def watch_thread(self, thread: threading.Thread) -> None:
-        def join(timeout: float | None = None) -> None:
-            type(thread).join(thread, timeout)
-            self._tell(self._drop if thread.is_alive() else self._take)
-
-        vars(thread)["join"] = join
-
-    def watch_future(self, future: concurrent.futures.Future[Any]) -> None:
-        def give_up() -> None:
-            _drop_awaited(self.creator, self.created)
-            self._drop()
-
-        def result(timeout: float | None = None) -> Any:
-            try:
-                value = type(future).result(future, timeout)
-            except BaseException:
-                self._tell(give_up)
-                raise
-            self._tell(self._take)
-            return value
-
-        def cancel() -> bool:
-            self._tell(self._drop)
-            return type(future).cancel(future)
-
-        def on_done(_: object) -> None:
-            self._tell(self._end, future.cancelled() or future.exception() is not None)
-
-        self._tell(self._await)
-        waiters = _Waiters(lambda: None if future.done() else self._tell(self._drop))
-        vars(future).update(result=result, cancel=cancel, _waiters=waiters)
-        future.add_done_callback(on_done)
-
-
-class _Waiters(list[Any]):
-    """`concurrent.futures.wait` and `as_completed` leave a future's list when they stop waiting."""
-
-    def __init__(self, on_leaving: Callable[[], None]) -> None:
-        super().__init__()
-        self._on_leaving = on_leaving
-
-    def remove(self, waiter: Any) -> None:
-        super().remove(waiter)
-        self._on_leaving()

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from handoffs.runtime.branches import BRANCH, Branch
-from handoffs.runtime.side_tasks import WatchedThread
+from handoffs.runtime.side_threads import WatchedThread
 
 _UNKNOWN = "unknown"  # in a mark: the process was started in a way that does not say by whom
 _START_TOLERANCE_S = 1.0
@@ -102,7 +102,9 @@ def _fork(work: Callable[..., Any], arguments: Any) -> tuple[Branch | None, Watc
     return branch, WatchedThread(creator, branch) if creator.step.runs_users_code else None
 
 
-def _carrying(work: Callable[..., Any], branch: Branch | None) -> Callable[..., Any]:
+def _carrying(
+    work: Callable[..., Any], branch: Branch | None, watched: WatchedThread | None
+) -> Callable[..., Any]:
     values: list[tuple[Any, Any]] = [
         (each, value) for each in (STARTED, *CARRIED) if (value := each.get(None))
     ]
@@ -111,7 +113,8 @@ def _carrying(work: Callable[..., Any], branch: Branch | None) -> Callable[..., 
     def run(*args: Any, **kwargs: Any) -> Any:
         tokens = [(each, each.set(value)) for each, value in values]
         try:
-            return work(*args, **kwargs)
+            with watched.running() if watched else contextlib.nullcontext():
+                return work(*args, **kwargs)
         finally:
             for each, token in tokens:
                 each.reset(token)
@@ -126,7 +129,7 @@ def _start_thread(start: Callable[..., None], thread: threading.Thread) -> None:
             branch.may_outlive = True
         if watched:
             watched.watch_thread(thread)
-        vars(thread)["run"] = _carrying(thread.run, branch)
+        vars(thread)["run"] = _carrying(thread.run, branch, watched)
         if started := STARTED.get():
             started.threads.append(thread)
     start(thread)
@@ -136,7 +139,7 @@ def _submit_to_threads(
     submit: Callable[..., Any], pool: Any, work: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     branch, watched = _fork(work, [*args, *kwargs.values()])
-    future = _submit(submit, pool, _carrying(work, branch), *args, **kwargs)
+    future = _submit(submit, pool, _carrying(work, branch, watched), *args, **kwargs)
     if watched:
         watched.watch_future(future)
     return future

@@ -148,7 +148,7 @@ class Step(Waiting):
         for step in self.lineage():
             if step.parent:  # the root has no sibling that could repeat it
                 if step.parent.has_side_tasks:
-                    note_writer(step, self.run.history.effects[effect_id].name)
+                    note_writer(step, effect_id)
                 if self.target.kind == "effect" or effect_id not in step.writers:
                     step.writers[effect_id] = self
 
@@ -178,6 +178,11 @@ class Step(Waiting):
     @functools.cached_property
     def tasks(self) -> set[asyncio.Task[Any]]:
         """The live tasks that its code has created."""
+        return set()
+
+    @functools.cached_property
+    def threads(self) -> set[SideTask]:
+        """The threads that its code has started and that are running."""
         return set()
 
     @functools.cached_property

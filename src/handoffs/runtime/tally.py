@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -11,6 +12,7 @@ from handoffs.core.facts import NO_EVIDENCE, Evidence
 from handoffs.core.outcomes import NO_USAGE, Outcome, Reason, Status, Usage
 from handoffs.core.payloads import Payload, preview
 from handoffs.ledger.history import StepLog, is_handoff
+from handoffs.runtime.effects.write_index import Query, WriteIndex
 from handoffs.runtime.targets import Call, Target
 
 if TYPE_CHECKING:
@@ -42,7 +44,7 @@ class Tally:
         self._drafts: set[int] = set()  # hashes of the results that were inferences
         self.outstanding: dict[str, Lack] = {}
         self.effects: dict[str, Effect] = {}
-        self.unused: dict[str, dict[str, Unused]] = {}  # by the effect's name, then by its id
+        self.unused: dict[str, Unused] = {}  # by the effect's id
         self.dropped: dict[Dropped, None] = {}
         self.waived: dict[str, int] = {}  # by unused effect: how alike a write may be, and still go
         self.listed: dict[str, set[int]] = {}  # by id or time: the inputs and readings that have it
@@ -58,6 +60,17 @@ class Tally:
         self._not_done: dict[str, str] = {}
         self._usage = NO_USAGE
         self._handoffs = 0
+
+    @functools.cached_property
+    def unused_index(self) -> WriteIndex[str]:
+        return WriteIndex()
+
+    def add_unused(self, effect: Effect, unused: Unused) -> None:
+        self.unused[effect.id] = unused
+        self.unused_index.discard(effect.id)
+        self.unused_index.add(
+            effect.id, Query(effect, unused.route[0] if unused.above is None else None)
+        )
 
     def spend(self, usage: Usage, kind: str) -> None:
         self._handoffs += is_handoff(kind, self._kind)

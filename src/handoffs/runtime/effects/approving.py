@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -42,14 +42,14 @@ class Approving:
             raise _denied(refusal, effect.action)
         self._asked = self._proposed()
         held = self._holds()
-        self.given, self.waived = [], tuple(held)
+        self.given, self.waived, self._resent = [], tuple(held), self._resent_among(held)
         if not held and not await target.needs_approval(step.call):
             step.withdraw_items()
             return True
         text = " ".join([f"Allow {effect.action}?", *dict.fromkeys(held.values())])
         if delivery.sends:
             text += " An earlier try was not applied."
-        self._tag = digest(encode([effect.id, delivery.sends, self.waived]))
+        self._tag = digest(encode([effect.id, delivery.sends, self.waived, *self._resent]))
         last = step.scope_shown or (step.log and step.log.effect)
         if last and (scope := other_scope(last, self._asked)):
             text += f" It was last asked for with {scope}, and no answer to that counts."
@@ -68,7 +68,13 @@ class Approving:
 
     def has_new_holds(self) -> bool:
         """Another branch may have written since `first`."""
-        return not self._holds().keys() <= set(self.waived)
+        held = self._holds()
+        return not {*held, *self._resent_among(held)} <= {*self.waived, *self._resent}
+
+    def _resent_among(self, held: Iterable[str]) -> list[tuple[str, int]]:
+        """A yes that was given after one send of an earlier write does not cover its next."""
+        now = self._step.run.effects.now
+        return [(id, now[id].sends) for id in held if now[id].sends > 1]
 
     @property
     def has_seen_changes(self) -> bool:

@@ -76,6 +76,7 @@ class _Recorded(NamedTuple):
     ended: int
     effect: str
     caller: str  # the step that had the reading
+    child: str  # its child that made the write
 
 
 class RunContests:
@@ -106,9 +107,10 @@ class RunContests:
                 if log.fact and log.fact.value == read.fact.value:
                     since.setdefault(log.start.parent, log.start.tick)
             writes = (
-                _Recorded(self.end_of(log), log.effect.id, caller)
+                _Recorded(self.end_of(log), log.effect.id, caller, child.id)
                 for caller, tick in since.items()
-                for log in self._history.steps[caller].walk()
+                for child in self._history.steps[caller].children
+                for log in child.walk()
                 if log.effect and log.start.tick > tick
             )
             self._recorded[read.key] = sorted(writes, reverse=True)
@@ -291,10 +293,12 @@ class Contention:
         )
 
     def _recorded(self, read: Read) -> Iterator[_Recorded]:
-        """Those of the steps above this one are replayed, and so are in the contests."""
+        """Those that the steps above this one have replayed are in the contests instead."""
         recorded = self._step.run.effects.contests.recorded(read)
-        ours = {step.id for step in self._step.lineage()} if recorded else ()
-        return (each for each in recorded if each.caller not in ours)
+        ours = {step.id: step for step in self._step.lineage()} if recorded else {}
+        return (
+            it for it in recorded if it.caller not in ours or it.child in ours[it.caller].unreached
+        )
 
 
 def _has_ended(step: Step | None) -> bool:

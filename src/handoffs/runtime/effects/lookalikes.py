@@ -18,10 +18,14 @@ _GENERATED = re.compile(
 )
 
 
+def without_ids(effect: Effect) -> str:
+    return _GENERATED.sub("", f"{effect.action}{effect.key}")
+
+
 def differ_only_in_new_ids(step: Step, one: Effect, other: Effect) -> bool:
     """Two ids that one input or one reading lists are not new: they name two items."""
     texts = [f"{each.action}{each.key}" for each in (one, other)]
-    if texts[0] == texts[1] or _GENERATED.sub("", texts[0]) != _GENERATED.sub("", texts[1]):
+    if texts[0] == texts[1] or without_ids(one) != without_ids(other):
         return False
     pairs = [it for it in zip(*map(_GENERATED.findall, texts), strict=False) if it[0] != it[1]]
     for caller in step.lineage():

@@ -8,7 +8,7 @@ which may ask for a write again although it was told of the first.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
@@ -17,11 +17,11 @@ from handoffs.core.effects import APPLIED, IN_DOUBT, UNWRITTEN, Effect
 from handoffs.runtime.effects import lookalikes, routes
 from handoffs.runtime.effects.identity import has_same_arguments, is_same_call, other_scope
 from handoffs.runtime.effects.routes import Handoff
+from handoffs.runtime.effects.write_index import Query
 from handoffs.runtime.side_tasks import parted
 
 if TYPE_CHECKING:
     from handoffs.core.outcomes import Outcome
-    from handoffs.runtime.branches import Branch
     from handoffs.runtime.steps import Step
 
 _NAME_THEM = "If these are different jobs, name them with `hf.options(task=)`."
@@ -66,7 +66,7 @@ def note_try(child: Step, outcome: Outcome[object]) -> None:
 def note_outcome(child: Step, outcome: Outcome[object], is_seen: bool = True) -> None:
     """Record which of a child's writes its parent has not used, now that the child has ended."""
     assert child.caller
-    unused, is_completed = child.caller.step.tally.unused, outcome.status == "completed"
+    tally, is_completed = child.caller.step.tally, outcome.status == "completed"
     left = []
     for effect in outcome.effects:
         child.stand_for(effect.id)
@@ -75,31 +75,28 @@ def note_outcome(child: Step, outcome: Outcome[object], is_seen: bool = True) ->
         if not (is_completed and is_seen) or effect.state in IN_DOUBT:
             left.append(effect)
             continue
-        unused.get(effect.name, {}).pop(effect.id, None)
+        if tally.unused.pop(effect.id, None):
+            tally.unused_index.discard(effect.id)
         if effect.waives:
             _note_waiver(child, effect)
     ways = routes.routes_below(child, (each.id for each in left)) if left else {}
     for effect in left:
-        same_name = unused.setdefault(effect.name, {})
-        earlier = same_name.get(effect.id)
+        earlier = tally.unused.get(effect.id)
         if not (earlier and child.target.kind == "effect"):
             tick = earlier.tick if earlier else child.run.next_tick()
-            same_name[effect.id] = _unused(child, effect.id, ways[effect.id], tick, child.caller)
+            where = child.caller.path, child.first_attempt, child.call.digest
             # After a handoff that completed, the next with its input may be new work.
-            same_name[effect.id].is_certain = not is_completed
+            unused = Unused(effect.id, ways[effect.id], tick, *where, is_certain=not is_completed)
+            tally.add_unused(effect, unused)
 
 
 def _note_waiver(child: Step, effect: Effect) -> None:
     assert child.parent
     waived, route = child.parent.tally.waived, routes.routes_below(child, [effect.id])[effect.id]
-    for unused in _unused_by(child, effect.name):
+    for unused in _unused_by(child, effect):
         if (id := unused.effect) in effect.waives:
             earlier = _Earlier(child.run.effects.now[id], unused, route, _is_models(child))
             waived[id] = max(waived.get(id, 0), _likeness(child, earlier, effect), _FOLLOWS_UNKNOWN)
-
-
-def _unused(child: Step, effect: str, route: list[Handoff], tick: int, caller: Branch) -> Unused:
-    return Unused(effect, route, tick, caller.path, child.first_attempt, child.call.digest)
 
 
 class _Earlier(NamedTuple):
@@ -109,12 +106,11 @@ class _Earlier(NamedTuple):
     is_models: bool  # that step's model chose the handoff or the write
 
 
-def _earlier(step: Step) -> Iterator[_Earlier]:
-    """The unused writes that came before this step. For an effect, only those of its name."""
-    name = step.target.name if step.target.kind == "effect" else None
+def _earlier(step: Step, own: Effect | None) -> Iterator[_Earlier]:
+    """The unused writes that came before this step. With `own`, those that it may repeat."""
     for child, parent in itertools.pairwise(step.lineage()):
         ours: list[Handoff] = []
-        for unused in _unused_by(child, name):
+        for unused in _unused_by(child, own):
             if unused.effect in child.writers:
                 continue
             ours = ours or routes.route_between(child, step)
@@ -127,37 +123,30 @@ def _earlier(step: Step) -> Iterator[_Earlier]:
                 yield _Earlier(step.run.effects.now[unused.effect], unused, route, is_models)
 
 
-def _unused_by(child: Step, name: str | None) -> Iterator[Unused]:
+def _unused_by(child: Step, own: Effect | None) -> Iterator[Unused]:
     """Those of its parent that a child may be repeating."""
     assert child.parent
     tally = child.parent.tally
-    for unused in _named(tally.unused, name):
-        if unused.above is not None or _follows(child, unused):
+    if not (tally.unused or tally.dropped):
+        return
+    query = Query(own, None if _is_models(child) else child.handoff) if own else None
+    # A caller's write with no key may be another try at any of its unknown ones.
+    has_no_key = own and own.key is None and child.handoff.is_write
+    for id in tally.unused_index.find(Query(own, None) if own and has_no_key else query):
+        if (unused := tally.unused[id]).above is not None or _follows(child, unused):
             yield unused
     for dropped in tally.dropped:
-        if dropped.precedes(child):
-            for other in filter(dropped.has, _named_children(dropped.writers, name)):
-                yield from _writes_of(other, name)
+        for other, id in dropped.writers.find(query) if dropped.precedes(child) else ():
+            if dropped.has(other):
+                yield from _dropped_write(other, id)
     for task in child.side_tasks:
-        for other in _named_children(task.dropped.later, name) if task.dropped else ():
-            yield from _writes_of(other, name, is_replacement=True)
+        for other, id in task.dropped.later.find(query) if task.dropped else ():
+            yield from _dropped_write(other, id, is_replacement=True)
 
 
-def _named(by_name: dict[str, dict[str, Unused]], name: str | None) -> Iterator[Unused]:
-    for same_name in by_name.values() if name is None else [by_name.get(name, {})]:
-        yield from same_name.values()
-
-
-def _named_children(by_name: Mapping[str, dict[Step, None]], name: str | None) -> Iterable[Step]:
-    if name is None:
-        return dict.fromkeys(itertools.chain.from_iterable(by_name.values()))
-    return by_name.get(name, ())
-
-
-def _writes_of(child: Step, name: str | None, is_replacement: bool = False) -> Iterator[Unused]:
-    now = child.run.effects.now
-    ids = [id for id in child.writers if name in (None, now[id].name) and not now[id].contained]
-    for id, route in routes.routes_below(child, ids).items():
+def _dropped_write(child: Step, id: str, is_replacement: bool = False) -> Iterator[Unused]:
+    if not child.run.effects.now[id].contained:
+        route = routes.routes_below(child, [id])[id]
         yield Unused(id, route, is_certain=False, is_replacement=is_replacement)
 
 
@@ -198,7 +187,7 @@ def handed_down(step: Step) -> list[Unused]:
     """What another runner must know of the steps above this one, to judge the writes in it."""
     return [
         msgspec.structs.replace(each.unused, above=each.ours[:-1], is_models=each.is_models)
-        for each in _earlier(step)
+        for each in _earlier(step, None)
     ]
 
 
@@ -206,7 +195,7 @@ def same_write(step: Step, own: Effect) -> str | None:
     """The id of the earlier effect that this call provably is, if there is one."""
     if own.contained:
         return None
-    for effect, unused, ours, _ in _earlier(step):
+    for effect, unused, ours, _ in _earlier(step, own):
         if (
             unused.is_certain
             and effect.state != "compensated"
@@ -223,7 +212,7 @@ def holds(step: Step, own: Effect) -> dict[str, str]:
     if own.contained:
         return {}
     found: dict[str, str] = {}
-    for earlier in _earlier(step):
+    for earlier in _earlier(step, own):
         effect = earlier.effect
         if effect.id != own.id and _likeness(step, earlier, own) > earlier.unused.waived:
             found.setdefault(effect.id, _warning(effect, earlier.unused))

@@ -96,6 +96,12 @@ def are_named_apart(ours: Route, theirs: Route) -> bool:
     return None not in names and names[0] != names[1]
 
 
+def task_inputs(handoff: Handoff) -> dict[str, str]:
+    """Those that say what the work is, which an agent's prompt does not."""
+    inputs = handoff.inputs.items()
+    return {name: it for name, it in inputs if not (handoff.is_agent and name == _PROMPT)}
+
+
 def may_be_same_work(ours: Route, theirs: Route) -> bool:
     """The outermost pair of handoffs that can be compared decides."""
     for one, other in itertools.product(ours, theirs):
@@ -104,9 +110,7 @@ def may_be_same_work(ours: Route, theirs: Route) -> bool:
         if one.is_write or other.is_write:
             continue
         if one.name == other.name:
-            shared = one.inputs.keys() & other.inputs.keys() - (
-                {_PROMPT} if one.is_agent else set()
-            )
+            shared = task_inputs(one).keys() & other.inputs.keys()
             return all(one.inputs[name] == other.inputs[name] for name in shared)
         values = sorted((set(one.inputs.values()), set(other.inputs.values())), key=len)
         if values[0] and values[0] <= values[1]:

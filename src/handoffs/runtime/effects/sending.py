@@ -62,6 +62,7 @@ class Sending:
     turned_down = False  # the destination said no, as opposed to being out of reach
     held_back = False  # its gate was paused while `sent` went to the disk
     _in_function = False
+    _started: spawning.Started | None = None
 
     def __init__(
         self,
@@ -118,6 +119,8 @@ class Sending:
                 await self._record(event, changes)
         except LedgerError as error:  # it stays `sent`, and is settled from there on resume
             run.stop(error)
+            if self._started and self._is_at_work():
+                run.host.left_running[effect.id] = self._is_at_work
         finally:
             self._ticket.end()
             run.host.sending[effect.id].discard(self)
@@ -183,11 +186,14 @@ class Sending:
         never_known = {"stopped": False, "unprovable": True}
         return await self._record("lose", changes if has_stopped else never_known)
 
+    def _is_at_work(self) -> bool:
+        sent, processes = self._sent, self._step.run.host.owner.processes
+        assert sent.sender and self._started
+        return self._started.is_running() or processes.has_left(sent.sender.process, sent.effect)
+
     async def _is_at_work_after(self, wait_s: float) -> bool:
-        run, sent, pause_s = self._step.run, self._sent, _FIRST_POLL_S
-        assert sent.sender
-        processes = run.host.owner.processes
-        while self._started.is_running() or processes.has_left(sent.sender.process, sent.effect):
+        pause_s = _FIRST_POLL_S
+        while self._is_at_work():
             if wait_s <= 0:
                 return True
             await asyncio.sleep(pause_s)

@@ -114,7 +114,7 @@ class Settling:
         if delivery.effect.stopped:
             return False
         if sender.owner == host.owner.id:
-            return self._id in host.sending
+            return self._id in host.sending or host.left_running.get(self._id, bool)()
         processes = host.owner.processes
         if not processes.is_dead(sender.process):
             return None
