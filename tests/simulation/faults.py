@@ -18,7 +18,7 @@ CHANCES = {
     "request refused": 0.15,
     "request lost": 0.2,
     "request late": 0.25,
-    "work left behind": 0.2,
+    "work left behind": 0.35,
     "reply lost": 0.25,
     "reply late": 0.2,
     "read fails": 0.15,

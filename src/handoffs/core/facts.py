@@ -32,11 +32,12 @@ class Fact(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     max_age: float | None = None
     final: bool = False
     hearsay: bool = False
+    address: str = ""  # tells apart the clients that a source is given through `context=`
 
     @property
     def subject(self) -> tuple[str, bytes]:
         """What was read. A later fact about the same subject replaces an earlier one."""
-        return self.source, _canonical(self.scope)
+        return self.source, _canonical(self.scope) + self.address.encode()
 
     @property
     def sourced(self) -> bool:

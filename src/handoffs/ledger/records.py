@@ -15,6 +15,9 @@ from handoffs.core.payloads import Payload
 from handoffs.core.versions import Basis
 
 ROOT = "root"
+ID_VERSION = (
+    2  # 1 knew no addresses, and left a thread with a copied context in its creator's branch
+)
 
 StepKind = Literal["flow", "worker", "source", "effect", "question", "sleep", "model", "note"]
 
@@ -50,6 +53,10 @@ class Start(msgspec.Struct, omit_defaults=True, gc=False):
     # Its parent's new tasks, by their path without the place: the place, and a hash of arguments.
     forks: dict[str, list[tuple[int, str]]] | None = None
     deps: dict[str, str] | None = None  # for the root: the fingerprint of the run's deps
+    id_version: int = 1  # for the root: of the rules by which the run's steps get their ids
+    address: str = ""  # a keyed hash of the plain data that it got besides its input
+    branch: str = ""  # the path of the task or thread that began it, if its parent's own did not
+    forked: int = 0  # the tick at which that was created
 
 
 class Provenance(msgspec.Struct, omit_defaults=True, gc=False):
@@ -63,6 +70,7 @@ class Provenance(msgspec.Struct, omit_defaults=True, gc=False):
     max_age: float | None = None
     final: bool = False
     hearsay: bool = False
+    address: str = ""
 
     def fact(self, id: str, source: str, scope: dict[str, Any], value: Any) -> Fact:
         known = {"as_of": self.as_of or self.read_at, "origin": self.origin or source}

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from handoffs.ledger.history import StepLog
 from handoffs.runtime.branches import Branch
+from handoffs.runtime.step_ids import next_id
 from handoffs.runtime.steps import Step
 from handoffs.runtime.targets import Call, Target
 
@@ -30,19 +31,19 @@ def call_for(caller: Branch, target: Target[Any], key: ReplyKey) -> Call:
     call = Call(
         target.name, {**turn, "conversation": key.conversation, "wording": WORDING}, secrets
     )
-    if step.log is None or Step.next_id_under(caller, target, call) in step.unreached:
+    if step.log is None or next_id(caller, target, call) in step.unreached:
         return call
     earlier = [
         Call(target.name, inputs, secrets)
         for log in step.unreached.values()
         if (inputs := _earlier_wording(log)) and inputs.get("turn") == key.turn
     ]
-    ours = [each for each in earlier if Step.next_id_under(caller, target, each) in step.unreached]
+    ours = [each for each in earlier if next_id(caller, target, each) in step.unreached]
     for each in ours:
         if each.plain["conversation"] == key.conversation:
             return each
     if ours and key.has_our_words:
-        log = step.unreached[Step.next_id_under(caller, target, ours[0])]
+        log = step.unreached[next_id(caller, target, ours[0])]
         if _follows_a_replay(step, log):
             return ours[0]
     return call

@@ -39,13 +39,14 @@ class Branch:
     forked_from: Branch | None = None
     tick = 0
     may_outlive = False  # it is a thread, which belongs to no run once its step has ended
+    is_shared = False  # by the tasks of another event loop
     progress = 0  # the calls and tasks that it has made
     side_tasks: tuple[SideTask, ...] = ()  # of its step, in which it runs; innermost first
 
     def __init__(self, step: Step, path: str = "", aside: bool = False) -> None:
         self.step, self.path, self.aside = step, path, aside
         self._counts: dict[str, int] = {}
-        self.reads: dict[str, Read] = {}  # the latest, by the call's digest
+        self.reads: dict[str, Read] = {}  # the latest, by the call's identity
 
     @functools.cached_property
     def awaited(self) -> dict[SideTask, None]:

@@ -107,6 +107,14 @@ class Desk:
                 raise UsageError(
                     f"That does not answer {item.id}: {place}{error.message[:300]}. Try again."
                 )
+            no_secrets = jsonschema.FormatChecker(())
+            no_secrets.checks("password")(lambda value: not isinstance(value, str))
+            validator = jsonschema.Draft202012Validator(item.schema, format_checker=no_secrets)
+            if item.kind == "unknown" and not validator.is_valid(packed.plain):
+                raise UsageError(
+                    f"The result of {item.action} is a secret, which the ledger never stores. "
+                    "Leave out the value, or give the effect a read-back and resume the run."
+                )
         return packed
 
     async def resolve(self, id: str, applied: bool, value: Any, by: str | None) -> Delivery:

@@ -39,9 +39,13 @@ def start_of(step: Step) -> Start:
     if step.caller:
         start.aside, start.queue = step.caller.aside, step.run.queue_for(target)
         start.task, start.forks = target.task, step.caller.step.forks_to_record()
+        start.address = step.call.address
+        if step.caller.forked_from:
+            start.branch, start.forked = step.caller.path, step.caller.tick
     else:
         earlier = step.run.history.steps.get(step.id)
         start.cwd = earlier.start.cwd if earlier else working_directory()
+        start.id_version = step.run.id_version
         start.deps = earlier.start.deps if earlier else None
         start.caller = earlier.start.caller if earlier else tracing.carrier() or None
     if step.call.outcomes:

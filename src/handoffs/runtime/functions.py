@@ -9,21 +9,24 @@ import inspect
 import typing
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from handoffs.core.errors import UsageError
 from handoffs.core.outcomes import BaseOutcome, Completed, NotCompleted, Stop
 from handoffs.core.secrets import Secrets
 from handoffs.runtime import queues, threads
+from handoffs.runtime.addresses import address_of, bound_to
 from handoffs.runtime.branches import Branch, single_call
 from handoffs.runtime.calls import outcome_of
 from handoffs.runtime.recall import has_namesakes, register
 from handoffs.runtime.results import Output
-from handoffs.runtime.side_tasks import CALLING_THREAD, THIS_THREAD
 from handoffs.runtime.signatures import Signature, holds_outcome
 from handoffs.runtime.spawning import calling_branch
 from handoffs.runtime.steps import Closed, Step
 from handoffs.runtime.targets import Call, Target
+
+if TYPE_CHECKING:
+    from handoffs.runtime.runs import Run
 
 T = TypeVar("T")
 
@@ -46,6 +49,9 @@ class FunctionTarget(Target[T]):
         self.function = function
         self.is_async = inspect.iscoroutinefunction(function)
         self.signature = Signature(function, context)
+        is_tool = self.kind in ("source", "effect")
+        self._bound = bound_to(function) if is_tool else {}
+        self._bound_addresses: dict[bytes, str] = {}  # by the ledger's key
         super().__init__(name or self.signature.name, **settings)
         self.defined = (
             f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
@@ -99,6 +105,15 @@ class FunctionTarget(Target[T]):
     def passed_live(self, call: Call, deps: Any) -> list[str]:
         return self.signature.passed(call.live, deps)
 
+    def address_of(self, call: Call, run: Run) -> str:
+        if not (call.scope or self._bound):
+            return ""
+        names = self.passed_live(call, run.deps) if call.scope is call.live else ()
+        if (key := run.ledger.store.key) not in self._bound_addresses:
+            self._bound_addresses[key] = address_of(self._bound, run.secrets)
+        passed = address_of({name: call.live[name] for name in names}, run.secrets) if names else ""
+        return self._bound_addresses[key] + passed
+
     def _unwrap_outcomes(self, call: Call) -> None:
         """A parameter that is typed as a plain value gets the value of a completed outcome."""
         for name, given in call.inputs.items():
@@ -107,7 +122,7 @@ class FunctionTarget(Target[T]):
                 call.inputs[name] = _values_in(given, annotation)
 
     def spread(self, item: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        if len(self.signature.required) > 1:
+        if self.signature.takes_apart(item):
             if isinstance(item, Mapping):
                 return (), dict(item)
             if isinstance(item, tuple | list):
@@ -143,6 +158,7 @@ class FunctionTarget(Target[T]):
         @single_call
         async def in_run(caller: Branch, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if not _is_on(caller.step.run.loop):
+                caller.is_shared = True
                 return await asyncio.wrap_future(_hop(caller, in_run(caller, args, kwargs)))
             outcome = await outcome_of(caller, self, args, kwargs)
             if isinstance(outcome, Completed):
@@ -195,7 +211,6 @@ def _hop(caller: Branch, work: Any) -> concurrent.futures.Future[Any]:
     if caller.step.closed:
         work.close()
         raise Closed(f"{caller.step.target.name} has ended, so it can start nothing more.")
-    CALLING_THREAD.set(THIS_THREAD.task)
     return asyncio.run_coroutine_threadsafe(work, caller.step.run.loop)
 
 

@@ -91,6 +91,23 @@ class ReplayOrder:
         self._patience_s -= loop.time() - began
 
 
+def _last_starts(parent: StepLog) -> Callable[[str], int]:
+    """For a branch: when a step was last begun by code that could have seen its outcomes.
+
+    That is the branch itself, those that it was forked from, and any that was forked later.
+    """
+    by_branch: dict[str, int] = {}
+    for child in parent.children:
+        by_branch[child.start.branch] = max(child.start.tick, by_branch.get(child.start.branch, 0))
+    last_fork = max((child.start.forked for child in parent.children), default=0)
+
+    def last_start(branch: str) -> int:
+        ends = (place + 1 for place, char in enumerate(branch) if char == "/")
+        return max(last_fork, *(by_branch.get(branch[:end], 0) for end in (0, *ends)))
+
+    return last_start
+
+
 def steps_to_reopen(history: History) -> list[str]:
     """What continuing an ended run tries again: each bad end that nothing was built on."""
     if history.root.end is None or history.root.end.status not in REOPENABLE:
@@ -98,14 +115,14 @@ def steps_to_reopen(history: History) -> list[str]:
     reopened, stack = [ROOT], [history.root]
     while stack:
         parent = stack.pop()
-        last_start = max((child.start.tick for child in parent.children), default=0)
+        last_start = _last_starts(parent)
         end = parent.end
         # A worker that went stale having written nothing can safely be given new readings.
         reads_anew = parent.start.kind == "worker" and not parent.effects
         for child in parent.children:
             if child.end is None:
                 continue
-            unseen = child.end.tick > last_start
+            unseen = child.end.tick > last_start(child.start.branch)
             may_read = end and end.status == "stale" and child.start.kind in _READERS
             aged = may_read and end and child.evidence.fresh_until < end.at
             bad = child.end.status in (*REOPENABLE, "canceled")

@@ -17,7 +17,7 @@ from handoffs.core.payloads import canonical
 from handoffs.core.secrets import Secrets
 from handoffs.ledger.history import History, StepLog
 from handoffs.ledger.ledger import add_record
-from handoffs.ledger.records import NEWS, ROOT, Decided, Ended, Late, Record
+from handoffs.ledger.records import ID_VERSION, NEWS, ROOT, Decided, Ended, Late, Record
 from handoffs.ledger.store import Put, RunRow, Verdict, Write
 from handoffs.runtime import queues
 from handoffs.runtime.branches import is_passive
@@ -79,6 +79,16 @@ class Run:
         return self.row.fence
 
     @functools.cached_property
+    def id_version(self) -> int:
+        root = self.history.steps.get(ROOT)
+        return root.start.id_version if root else ID_VERSION
+
+    @functools.cached_property
+    def former_addresses(self) -> dict[str, str]:
+        """For the address of a call in this execution, the one that its records have."""
+        return {}
+
+    @functools.cached_property
     def inbox(self) -> RunInbox:
         return RunInbox(self)
 
@@ -112,8 +122,8 @@ class Run:
     def _revisions(self) -> Counter[tuple[str, bytes]]:
         return Counter(log.fact.subject for log in self.history.steps.values() if log.fact)
 
-    def next_revision(self, source: str, scope: dict[str, Any]) -> int:
-        self._revisions[subject := (source, canonical(scope))] += 1
+    def next_revision(self, source: str, call: Call) -> int:
+        self._revisions[subject := (source, canonical(call.plain) + call.address.encode())] += 1
         return self._revisions[subject]
 
     # Queues. A runner that performs one step for the run's owner answers these otherwise.

@@ -8,9 +8,7 @@ make on it.
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import functools
-import threading
 import types
 import weakref
 from typing import TYPE_CHECKING, Any
@@ -23,19 +21,6 @@ if TYPE_CHECKING:
 
 _WATCH = "handoffs_side_task"
 _HOOKED = ("add_done_callback", "remove_done_callback", "result")
-
-
-class _ThisThread(threading.local):
-    """No context variable, since `asyncio.to_thread` replaces those with its caller's."""
-
-    task: SideTask | None = None
-
-
-THIS_THREAD = _ThisThread()
-# On the event loop: the side task of the thread that made this call.
-CALLING_THREAD: contextvars.ContextVar[SideTask | None] = contextvars.ContextVar(
-    "calling_thread", default=None
-)
 
 
 class Dropped:
@@ -86,13 +71,7 @@ def _add(index: WriteIndex[tuple[Step, str]], child: Step, id: str) -> None:
 def side_tasks_of(branch: Branch) -> tuple[SideTask, ...]:
     """Those in which the calling code runs, innermost first."""
     task: SideTask | None = getattr(asyncio.current_task(), _WATCH, None)
-    return task.lineage if task and task.creator is branch else _around(branch)
-
-
-def _around(branch: Branch) -> tuple[SideTask, ...]:
-    """The thread of `asyncio.to_thread` is a side task that works in its creator's branch."""
-    thread = THIS_THREAD.task or CALLING_THREAD.get()
-    return thread.lineage if thread and thread.creator is branch else branch.side_tasks
+    return task.lineage if task and task.creator is branch else branch.side_tasks
 
 
 class SideTask:
@@ -103,10 +82,10 @@ class SideTask:
     _waiter = ""
 
     def __init__(self, creator: Branch, branch: Branch | None) -> None:
-        self.creator, self._run = creator, creator.step.run
+        self.creator, self._branch, self._run = creator, branch, creator.step.run
         self.created = self._run.next_tick()
         self.writers: dict[tuple[Step, str], None] = {}  # its children, with their effects' ids
-        self._outer = _around(creator)
+        self._outer = creator.side_tasks
         creator.step.has_side_tasks = True
         if branch:
             branch.side_tasks = self.lineage
@@ -136,7 +115,11 @@ class SideTask:
             return
         everyone = creator.step.tally.dropped
         dropped = next(reversed(everyone), None)
-        if not (dropped and (dropped.creator, dropped.progress) == (creator, creator.progress)):
+        is_same_time = dropped and (dropped.creator, dropped.progress) == (
+            creator,
+            creator.progress,
+        )
+        if not (dropped and is_same_time and self.created < dropped.tick):
             everyone[dropped := Dropped(creator)] = None
         self.dropped = dropped
         dropped.size += 1
@@ -147,6 +130,9 @@ class SideTask:
         self._ended = self._run.next_tick()
         if has_failed and self in self.creator.awaited:
             drop_awaited(self.creator, self.created)
+        if self._branch and not (has_failed or self.writers or self.dropped):
+            self.creator.reads |= self._branch.reads  # it only read, and for its creator
+        self._branch = None
         if not self.writers and self._waiter != "as_completed":
             self._take()
 

@@ -6,24 +6,14 @@ import asyncio
 import concurrent.futures
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from handoffs.runtime.side_tasks import THIS_THREAD, SideTask, drop_awaited
+from handoffs.runtime.side_tasks import SideTask, drop_awaited
 
 
 class WatchedThread(SideTask):
     """Its waiters may be in any thread, so the event loop is told what they do."""
-
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        THIS_THREAD.task, threads = self, self.creator.step.threads
-        threads.add(self)
-        try:
-            yield
-        finally:
-            THIS_THREAD.task = None
-            threads.discard(self)
 
     def _tell(self, change: Callable[..., None], *arguments: Any) -> None:
         if asyncio._get_running_loop() is self._run.loop:

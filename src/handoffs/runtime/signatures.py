@@ -130,13 +130,24 @@ class Signature:
 
     def _is_typed_as(self, parameter: inspect.Parameter, deps: Mapping[Any, Any]) -> bool:
         """Whether its type describes this very mapping. `dict` could as well be an entry's."""
-        try:
-            kind = self._resolve(parameter.annotation)
-        except NameError:
-            return False
+        kind = self._type_of(parameter.name)
         if (keys := getattr(kind, "__required_keys__", None)) is not None:  # a TypedDict
             return bool(keys) and keys <= deps.keys()
         return kind in type(deps).__mro__ and kind.__module__ not in ("builtins", "collections.abc")
+
+    def takes_apart(self, item: Any) -> bool:
+        """Whether an input of `fan_out` stands for several arguments, and not for the first."""
+        if len(self.required) > 1 or not self.required or len(self._names) == 1:
+            return len(self.required) > 1
+        if isinstance(item, tuple | list) and len(item) <= len(self._names):
+            item = dict(zip(self._names, item, strict=False))
+        if not (isinstance(item, Mapping) and {*self.required} <= item.keys() <= {*self._names}):
+            return False
+        declared = self.types[self.required[0]]
+        if declared is Any:  # then only a live argument of its declared class says so
+            kinds = {name: self._type_of(name) for name in self.context if name in item}
+            return any(type(item[name]) is kind for name, kind in kinds.items())
+        return _is_no_collection(declared)
 
     def passed(self, live: Mapping[str, Any], deps: Any) -> list[str]:
         """Those of these live arguments that did not come from `deps`."""
@@ -208,13 +219,13 @@ class Signature:
     @functools.cached_property
     def types(self) -> dict[str, Any]:
         """Each recorded parameter's type; `Any` if it has none that exists at run time."""
-        found = {}
-        for name, each in self.parameters.items():
-            try:
-                found[name] = self._resolve(each.annotation)
-            except NameError:
-                found[name] = Any
-        return found
+        return {name: self._type_of(name) for name in self.parameters}
+
+    def _type_of(self, name: str) -> Any:
+        try:
+            return self._resolve(self._signature.parameters[name].annotation)
+        except NameError:
+            return Any
 
     @property
     def returns(self) -> Any:
@@ -232,6 +243,16 @@ class Signature:
         holder = types.SimpleNamespace(__annotations__={"it": annotation})
         namespace = getattr(inspect.unwrap(self.function), "__globals__", {})
         return typing.get_type_hints(holder, namespace, self._locals, include_extras=True)["it"]
+
+
+def _is_no_collection(declared: Any) -> bool:
+    origin, parts = typing.get_origin(declared), typing.get_args(declared)
+    if origin in (typing.Union, types.UnionType, typing.Annotated):
+        return all(map(_is_no_collection, parts[:1] if origin is typing.Annotated else parts))
+    if origin is typing.Literal or declared in (str, bytes):
+        return True
+    kind = origin or declared
+    return isinstance(kind, type) and kind not in (Any, object) and not issubclass(kind, Iterable)
 
 
 def _how_to_give(name: str, deps: Mapping[Any, Any] | None) -> str:

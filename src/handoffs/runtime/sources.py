@@ -69,7 +69,7 @@ class Source(FunctionTarget[T]):
         run = step.run
         began = run.clock.datetime()
         told = step.told = Provenance(began, began, self.origin, None, 1, self.max_age)
-        told.hearsay = self.hearsay
+        told.hearsay, told.address = self.hearsay, step.call.address
         try:
             returned = await super().perform(step)
         except Exception as error:
@@ -113,7 +113,7 @@ class Source(FunctionTarget[T]):
                 left_s = round(until - told.as_of.timestamp(), 6)
                 told.max_age = left_s if told.max_age is None else min(told.max_age, left_s)
             told.hearsay |= any(fact.hearsay for fact in below)
-        told.revision = run.next_revision(self.name, step.call.plain)
+        told.revision = run.next_revision(self.name, step.call)
         step.fact = told.fact(
             f"{run.id}/{step.id}", self.name, step.call.plain, verdict.payload.plain()
         )

@@ -56,9 +56,20 @@ class Started:
 STARTED: contextvars.ContextVar[Started | None] = contextvars.ContextVar("started", default=None)
 
 
+class _ThisThread(threading.local):
+    branch: Branch | None = None
+
+
+_THIS_THREAD = _ThisThread()
+
+
 def calling_branch() -> Branch | None:
     """The branch on whose behalf the calling code runs."""
-    branch = BRANCH.get()
+    branch, own = BRANCH.get(), _THIS_THREAD.branch
+    # `asyncio.to_thread` and `Context.run` give a thread its creator's variables.
+    is_creators = own and branch and own.step is branch.step and own.path.startswith(branch.path)
+    if own and is_creators and own is not branch and own.step.run.id_version > 1:
+        return own
     return None if branch and branch.may_outlive and branch.step.closed else branch
 
 
@@ -94,28 +105,35 @@ def _watch_loaded_pools() -> None:
 _watch_once = functools.cache(_wrap)
 
 
-def _fork(work: Callable[..., Any], arguments: Any) -> tuple[Branch | None, WatchedThread | None]:
+def _fork(work: Any, arguments: Any) -> tuple[Branch | None, WatchedThread | None]:
     creator = calling_branch()
     if creator is None or creator.step.closed:
         return creator, None
+    while isinstance(work, functools.partial):
+        work, arguments = work.func, [*work.args, *work.keywords.values(), *arguments]
+    if arguments and isinstance(getattr(work, "__self__", None), contextvars.Context):
+        return _fork(arguments[0], arguments[1:])
     branch = creator.fork_thread(f"thread {getattr(work, '__qualname__', '')}", arguments)
     return branch, WatchedThread(creator, branch) if creator.step.runs_users_code else None
 
 
-def _carrying(
-    work: Callable[..., Any], branch: Branch | None, watched: WatchedThread | None
-) -> Callable[..., Any]:
+def _carrying(work: Callable[..., Any], branch: Branch | None) -> Callable[..., Any]:
     values: list[tuple[Any, Any]] = [
         (each, value) for each in (STARTED, *CARRIED) if (value := each.get(None))
     ]
     values.append((BRANCH, branch))
+    own = branch if branch and not branch.step.closed and branch.step.runs_users_code else None
+    running = own.step.threads if own else set()
 
     def run(*args: Any, **kwargs: Any) -> Any:
         tokens = [(each, each.set(value)) for each, value in values]
+        _THIS_THREAD.branch = own
+        running.add(threading.get_ident())
         try:
-            with watched.running() if watched else contextlib.nullcontext():
-                return work(*args, **kwargs)
+            return work(*args, **kwargs)
         finally:
+            running.discard(threading.get_ident())
+            _THIS_THREAD.branch = None
             for each, token in tokens:
                 each.reset(token)
 
@@ -124,12 +142,14 @@ def _carrying(
 
 def _start_thread(start: Callable[..., None], thread: threading.Thread) -> None:
     if not _IS_IN_POOL.get():  # a pool's thread goes on to serve others
-        branch, watched = _fork(thread.run, getattr(thread, "_args", ()))
+        branch, watched = _fork(
+            getattr(thread, "_target", None) or thread.run, getattr(thread, "_args", ())
+        )
         if branch and not branch.step.closed:
             branch.may_outlive = True
         if watched:
             watched.watch_thread(thread)
-        vars(thread)["run"] = _carrying(thread.run, branch, watched)
+        vars(thread)["run"] = _carrying(thread.run, branch)
         if started := STARTED.get():
             started.threads.append(thread)
     start(thread)
@@ -139,7 +159,7 @@ def _submit_to_threads(
     submit: Callable[..., Any], pool: Any, work: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     branch, watched = _fork(work, [*args, *kwargs.values()])
-    future = _submit(submit, pool, _carrying(work, branch, watched), *args, **kwargs)
+    future = _submit(submit, pool, _carrying(work, branch), *args, **kwargs)
     if watched:
         watched.watch_future(future)
     return future

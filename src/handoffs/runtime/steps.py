@@ -17,20 +17,20 @@ from handoffs.core.effects import APPLIED, UNWRITTEN, Effect
 from handoffs.core.errors import Unrecordable, UsageError
 from handoffs.core.facts import NO_EVIDENCE, Evidence, Fact
 from handoffs.core.outcomes import NO_USAGE, Cause, Outcome, cause
-from handoffs.core.payloads import digest
 from handoffs.ledger.history import StepLog, next_attempt, outcome_from
 from handoffs.ledger.records import ROOT, Ended, Opened, Provenance, Reserved
 from handoffs.runtime import tracing
 from handoffs.runtime.branches import Branch
 from handoffs.runtime.budgets import Account
 from handoffs.runtime.clock import Timer
-from handoffs.runtime.effects import contention, repeats, routes
+from handoffs.runtime.effects import contention, repeats, retracing, routes
 from handoffs.runtime.effects.readings import Readings, note_write
 from handoffs.runtime.endings import ending_of, start_of
 from handoffs.runtime.reentry import REENTRY
 from handoffs.runtime.replay import ReplayOrder
 from handoffs.runtime.results import Verdict
 from handoffs.runtime.side_tasks import SideTask, WatchedTask, note_writer, side_tasks_of
+from handoffs.runtime.step_ids import take_id
 from handoffs.runtime.tally import WORK, Tally
 from handoffs.runtime.targets import Call, Target
 from handoffs.runtime.waiting import Waiting
@@ -50,10 +50,6 @@ _MAY_TAKE_LONG = ("flow", "worker", "question", "sleep")
 class Closed(asyncio.CancelledError):
     """Raised in code that makes a call after its own step has ended. `except Exception` lets it
     through, so that a worker that timed out, parked or lost its run cannot carry on."""
-
-
-def _id_at(caller: Branch, target: Target[Any], call: Call, place: int) -> str:
-    return digest(f"{caller.step.id} {caller.path} {target.kind} {call.digest} {place}".encode())
 
 
 class Step(Waiting):
@@ -144,11 +140,18 @@ class Step(Waiting):
         """The effects that it and the steps below it have stood for, each with the lowest step."""
         return {}
 
+    @functools.cached_property
+    def due(self) -> dict[str, str]:
+        """An earlier attempt's writes that it has yet to make, each with one that it has reused."""
+        return {}
+
     def stand_for(self, effect_id: str) -> None:
         for step in self.lineage():
             if step.parent:  # the root has no sibling that could repeat it
                 if step.parent.has_side_tasks:
                     note_writer(step, effect_id)
+                if effect_id in step.parent.tally.unused and effect_id not in step.writers:
+                    retracing.note_retraced(step, effect_id)
                 if self.target.kind == "effect" or effect_id not in step.writers:
                     step.writers[effect_id] = self
 
@@ -181,7 +184,7 @@ class Step(Waiting):
         return set()
 
     @functools.cached_property
-    def threads(self) -> set[SideTask]:
+    def threads(self) -> set[int]:
         """The threads that its code has started and that are running."""
         return set()
 
@@ -230,21 +233,18 @@ class Step(Waiting):
             return earlier
         if caller.step.tally.last_written is not None and target.kind in _MAY_TAKE_LONG:
             run.effects.before_a_wait(caller.step)
-        id = _id_at(caller, target, call, caller.place_of(call.digest))
+        side_tasks = side_tasks_of(caller) if caller.step.has_side_tasks else ()
+        is_a_task = bool(side_tasks) and caller.step.target.is_async
+        id = take_id(caller, target, call, is_a_task)
         if target.kind == "effect":
             log = run.history.steps.get(id)
             call.require_readable(target.name, log.start.input if log else None)
         step = Step(run, caller, id, target, call, tick or run.next_tick())
-        if caller.step.has_side_tasks:
-            step.side_tasks = side_tasks_of(caller)
+        if side_tasks:
+            step.side_tasks = side_tasks
         if reentry:
             reentry.add(step)
         return step.begin()
-
-    @staticmethod
-    def next_id_under(caller: Branch, target: Target[Any], call: Call) -> str:
-        """The id that `under` would give this call now."""
-        return _id_at(caller, target, call, caller.uses_of(call.digest))
 
     @property
     def next_id(self) -> str:
@@ -442,6 +442,8 @@ class Step(Waiting):
 
     def _conclude(self, outcome: Outcome[Any], end: Ended) -> None:
         self.outcome = outcome
+        if (log := self.log) and log.end and log.end.value and log.end.value.withheld:
+            retracing.note_secret(self, end.value)
         if self.caller:
             tally = self.caller.step.tally
             tally.spend(outcome.usage, self.target.kind)

@@ -108,7 +108,7 @@ class Tally:
             self._drafts.add(_hash(result))
         elif outcome.effects or (answered and outcome.evidence.sourced):
             self.grounded = True
-        job = call.digest if target.task is None else f"{target.name} {target.task}"
+        job = call.identity if target.task is None else f"{target.name} {target.task}"
         if status == "completed":
             reused = target.kind == "effect" and any(each.reused for each in outcome.effects)
             name = f"{target.name} (reused)" if reused else target.name

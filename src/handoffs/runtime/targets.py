@@ -38,6 +38,7 @@ class Call:
     __slots__ = (
         "_lossy",
         "_unshown",
+        "address",
         "digest",
         "inputs",
         "live",
@@ -65,6 +66,12 @@ class Call:
         self.model_writes: list[Step] | None = None
         self.scope: Mapping[str, Any] = live  # what may say where a write goes, besides `inputs`
         self.digest = digest(canonical([name, packed.plain]), 16)
+        self.address = ""  # see `addresses`
+
+    @property
+    def identity(self) -> str:
+        """The same for calls that ask the same of the same place."""
+        return self.digest + self.address
 
     @property
     def is_lossy(self) -> bool:
@@ -103,6 +110,7 @@ class Target(Generic[T_co]):
 
     kind: ClassVar[StepKind]
     holds_slot = True  # for as long as its step works; an effect takes one only to send
+    is_async = True
     is_model = False  # a model chooses its calls
     runs_code = False  # beside its model, so only a call with `model_writes` is the model's
     is_write = False  # calling it is calling its effect of the same name
@@ -168,6 +176,9 @@ class Target(Generic[T_co]):
     def passed_live(self, call: Call, deps: Any) -> list[str]:
         """The live arguments that the caller gave itself, and that `rebind` would not."""
         return []
+
+    def address_of(self, call: Call, run: Run) -> str:
+        return ""
 
     def spread(self, item: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments that one input of `fan_out` stands for."""

@@ -137,3 +137,29 @@ async def test_edits_of_different_files_do_not_contend():
         return [each.status for each in await hf.fan_out(coder, ["a", "b", "b"])]
 
     assert sorted((await hf.run(team)).value) == ["completed", "completed", "stale"]
+
+
+async def test_a_reading_that_a_helper_task_made_counts_for_its_creator():
+    counter = [0]
+
+    @hf.source
+    async def read() -> int:
+        return counter[0]
+
+    @hf.effect
+    async def write(count: int) -> None:
+        await asyncio.sleep(0.01)
+        counter[0] = count
+
+    async def helper():
+        return await read()
+
+    @hf.worker(tools=[read, write], retries=2)
+    async def add(amount: int) -> None:
+        await write(await asyncio.create_task(helper()) + amount)
+
+    @hf.flow
+    async def team():
+        await asyncio.gather(add(1), add(10))
+
+    assert ((await hf.run(team)).status, counter) == ("completed", [11])

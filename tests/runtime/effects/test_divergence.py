@@ -3,8 +3,10 @@
 import asyncio
 
 import pytest
+from pydantic import SecretStr
 
 import handoffs as hf
+from handoffs.core.secrets import Secrets
 from tests.runtime.effects.world import Bank, decide, inbox, verdict
 from tests.support import answer_all
 
@@ -114,3 +116,23 @@ async def test_a_reopened_flow_that_skips_its_fallback_still_lists_what_that_wro
     for _ in range(2):
         outcome = await hf.run(flow, id="r")
     assert (bank.paid, len(outcome.effects)) == (["fallback"], 2)
+
+
+async def test_a_released_run_goes_on_though_its_record_has_a_secret_that_is_now_withheld(
+    monkeypatch,
+):
+    bank = Bank()
+
+    @hf.flow
+    async def checkout():
+        await bank.pay("https://bank.example/?code=open%20sesame")
+        await hf.ask("Go on?")
+        return await bank.pay("b")
+
+    deps = {"code": SecretStr("open sesame")}
+    with monkeypatch.context() as released:
+        released.setattr("handoffs.runtime.runs.ID_VERSION", 1)
+        released.setattr(Secrets, "withhold", lambda secrets, text: text)
+        await hf.run(checkout, id="r", deps=deps)
+    await decide("answer", "yes")
+    assert (await hf.run(checkout, id="r", deps=deps)).value == "receipt 2"

@@ -30,7 +30,7 @@ from handoffs.core.outcomes import Completed, NotCompleted
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import decode, encode
 from handoffs.llm.handles import OPEN
-from handoffs.runtime.effects.identity import FRAMEWORK_CONTEXTS
+from handoffs.runtime.addresses import FRAMEWORK_CONTEXTS
 
 Function = Callable[..., Any]
 

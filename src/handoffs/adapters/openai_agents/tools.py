@@ -20,7 +20,7 @@ from handoffs.adapters.wrapping.tool_calls import Told
 from handoffs.adapters.wrapping.tools import Invocation, Tool
 from handoffs.core.errors import UsageError
 from handoffs.llm.handles import OPEN
-from handoffs.runtime.effects.identity import FRAMEWORK_CONTEXTS
+from handoffs.runtime.addresses import FRAMEWORK_CONTEXTS
 
 Function = Callable[..., Any]
 

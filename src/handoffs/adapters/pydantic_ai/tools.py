@@ -34,7 +34,7 @@ from handoffs.adapters.wrapping.tool_calls import Told
 from handoffs.adapters.wrapping.tools import Invocation, Tool
 from handoffs.core.payloads import encode
 from handoffs.llm.handles import OPEN
-from handoffs.runtime.effects.identity import FRAMEWORK_CONTEXTS
+from handoffs.runtime.addresses import FRAMEWORK_CONTEXTS
 
 FRAMEWORK_CONTEXTS.append(lambda it: it.deps if isinstance(it, RunContext) else NotImplemented)
 

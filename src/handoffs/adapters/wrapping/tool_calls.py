@@ -24,6 +24,7 @@ from handoffs.runtime.calls import settle
 from handoffs.runtime.durable import ask_approval
 from handoffs.runtime.functions import FunctionTarget
 from handoffs.runtime.sources import Source
+from handoffs.runtime.step_ids import next_id
 from handoffs.runtime.steps import Step
 from handoffs.runtime.tally import Lack
 from handoffs.runtime.targets import Call, Target
@@ -126,7 +127,7 @@ class ToolCalls:
         if branch.step.unreached and isinstance(target, StandIn) and target.kind == "effect":
             nested = Delegation(target.name)
             call = Call(target.name, made.arguments, self._step.run.secrets)
-            if Step.next_id_under(branch, nested, call) in branch.step.unreached:
+            if next_id(branch, nested, call) in branch.step.unreached:
                 return nested
         return target
 
@@ -211,7 +212,7 @@ def _note_unheard(step: Step) -> None:
         action = action_of(step.target.name, step.call.plain)
         message = f"{step.parent.target.name} stopped waiting for {action}, so its answer "
         reason = Reason("result_unheard", f"{message}may not allow for it. See `outcome.effects`.")
-        step.parent.tally.outstanding[step.call.digest] = Lack(action, reason)
+        step.parent.tally.outstanding[step.call.identity] = Lack(action, reason)
 
 
 def _check_inside_an_effect(target: Target[Any], invocation: Invocation) -> None:

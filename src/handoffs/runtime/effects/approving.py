@@ -15,6 +15,7 @@ from handoffs.runtime.effects import repeats
 from handoffs.runtime.effects.book import Delivery
 from handoffs.runtime.effects.identity import other_scope
 from handoffs.runtime.effects.recheck import Change, Recheck
+from handoffs.runtime.replay import let_tasks_settle
 from handoffs.runtime.steps import Step
 
 if TYPE_CHECKING:
@@ -42,6 +43,9 @@ class Approving:
             raise _denied(refusal, effect.action)
         self._asked = self._proposed()
         held = self._holds()
+        if held and any(each.due for each in step.lineage()):
+            await let_tasks_settle()  # a sibling may be about to get to the write that is due
+            held = self._holds()
         self.given, self.waived, self._resent = [], tuple(held), self._resent_among(held)
         if not held and not await target.needs_approval(step.call):
             step.withdraw_items()

@@ -46,7 +46,7 @@ class Read:
 
     @functools.cached_property
     def key(self) -> tuple[str, str]:
-        return self.call.digest, digest(canonical(self.fact.value))
+        return self.call.identity, digest(canonical(self.fact.value))
 
     @functools.cached_property
     def scope(self) -> Identifiers:
@@ -83,7 +83,7 @@ class RunContests:
     def __init__(self, history: History) -> None:
         self._history = history
         self.by_reading: defaultdict[tuple[str, str, str], _Contest] = defaultdict(_Contest)
-        self.written: defaultdict[str, Written] = defaultdict(Written)  # by the read's digest
+        self.written: defaultdict[str, Written] = defaultdict(Written)  # by the read's identity
         self.senders: dict[str, Step] = {}  # of the writes that were left in doubt
         self._recorded: dict[tuple[str, str], list[_Recorded]] = {}
 
@@ -129,9 +129,9 @@ def note_reads(child: Step) -> None:
     if child.target.kind != "source":
         reads |= child.branch.reads
     elif child.outcome.evidence and not (fact := child.outcome.evidence[0]).final:
-        reads.pop(child.call.digest, None)
+        reads.pop(child.call.identity, None)
         tick = child.log.start.tick if child.log and child.log.end else child.tick
-        reads[child.call.digest] = Read(child.target, child.call, fact, tick)
+        reads[child.call.identity] = Read(child.target, child.call, fact, tick)
     for old in list(itertools.islice(reads, max(len(reads) - READS_KEPT, 0))):
         del reads[old]
 
@@ -250,7 +250,7 @@ class Contention:
                 contest.in_doubt[id], contests.senders[id] = read, self._step
             elif (read, contest) not in self._side_by_side:
                 read.tick = tick  # what differs from now on may be this write's own doing
-            contests.written[read.call.digest].add(self._write)
+            contests.written[read.call.identity].add(self._write)
 
     def _goes_side_by_side(self, pair: tuple[Read, _Contest]) -> bool:
         return pair[1].leaves_it_alone and not self._replaces(pair[0])
@@ -283,7 +283,7 @@ class Contention:
         read = next((read for read, _ in self._contests if read.fact is fact), None)
         written = self._step.run.effects.contests.written
         own = self._write if self._is_written else None
-        return written[read.call.digest].besides(own) if read else {}
+        return written[read.call.identity].besides(own) if read else {}
 
     def _is_overtaken(self, read: Read, contest: _Contest) -> bool:
         now = self._step.run.effects.now

@@ -98,7 +98,6 @@ class EffectTarget(FunctionTarget[T]):
             raise UsageError(f"rests_on= of {self.name} is a list of sources, or a function.")
         self._check_name()
         self.is_local = BRANCH.get() is not None  # so each attempt at its step declares it anew
-        self._bound = identity.bound_to(function)
         for companion in filter(callable, (key, approval)):
             self.signature.check_companion(companion)
         # Attached later, and shared with every copy that `options` makes.

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import typing
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
@@ -21,10 +20,7 @@ from handoffs.core.fingerprints import CHANGING, Fingerprint, differing, fingerp
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import canonical, digest, encode
 from handoffs.core.secrets import Secrets
-
-# Each takes a framework's context object and gives the part that says where a write goes, or
-# else `NotImplemented`. The rest of such an object is new in every call.
-FRAMEWORK_CONTEXTS: list[Callable[[Any], Any]] = []
+from handoffs.runtime.addresses import FRAMEWORK_CONTEXTS
 
 
 def with_declared_types(inputs: dict[str, Any], types: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,20 +67,6 @@ def format_1_key_text(name: str, key: Any, secrets: Secrets) -> str:
 
 def key_cell(name: str, key: str) -> str:
     return digest(encode([name, key]), 20)
-
-
-def bound_to(function: Callable[..., Any]) -> dict[str, Any]:
-    """What tells a function from the others that the same code has made."""
-    if not inspect.isfunction(function):
-        return {"function": function}
-    found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # it is assigned later
-            # A flag or a function that has been decorated says nothing of a destination.
-            value = cell.cell_contents
-            if not isinstance(value, bool | dict) and not hasattr(value, "__handoffs__"):
-                found[name] = value
-    return found
 
 
 def scope_of(arguments: Mapping[str, Any], secrets: Secrets) -> Fingerprint:

@@ -19,6 +19,7 @@ from handoffs.runtime.branches import Branch
 from handoffs.runtime.calls import settle
 from handoffs.runtime.effects.contention import Contention
 from handoffs.runtime.recall import recall
+from handoffs.runtime.step_ids import next_id
 from handoffs.runtime.steps import Step
 
 if TYPE_CHECKING:
@@ -183,7 +184,7 @@ def read_after_write(caller: Step) -> None:
             source, call = _call_behind(run, fact, {})
         except UsageError:
             continue
-        is_recorded = Step.next_id_under(branch, source, call) in caller.unreached
+        is_recorded = next_id(branch, source, call) in caller.unreached
         if is_recorded or fact.freshness(now) == "holds":
             tally.read_after_write[fact.id] = Step.under(branch, source, call)
 
@@ -194,7 +195,11 @@ def _call_behind(run: Run, fact: Fact, live: Mapping[str, Any]) -> tuple[Target[
         return known
     its_run, _, id = fact.id.rpartition("/")
     if its_run == run.id and id in run.history.steps:
-        return recall(run, run.history.steps[id].start, live)
+        source, call = recall(run, run.history.steps[id].start, live)
+        found = source.address_of(call, run)
+        if run.id_version > 1 and run.former_addresses.get(found, found) != fact.address:
+            raise UsageError(f"{fact.source} was read through another client than the one at hand.")
+        return source, call
     scope = Payload(msgspec.Raw(encode(fact.scope)))
     return recall(run, Start("", "source", fact.source, 0, 0, scope), live)
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from handoffs.core.effects import APPLIED, IN_DOUBT, UNWRITTEN, Effect
-from handoffs.runtime.effects import lookalikes, routes
+from handoffs.runtime.effects import lookalikes, retracing, routes
 from handoffs.runtime.effects.identity import has_same_arguments, is_same_call, other_scope
 from handoffs.runtime.effects.routes import Handoff
 from handoffs.runtime.effects.write_index import Query
@@ -40,6 +40,7 @@ class Unused(msgspec.Struct):
     first_attempt: str = ""
     call: str = ""
     is_certain: bool = True  # or else it only looks as if the result was never taken
+    successor: str = ""  # the write that the same child made next
     waived: int = 0  # a person has let a write of this likeness go ahead of it
     is_replacement: bool = False  # it was made instead of the write that is being judged
     # For a step on a queue: the handoffs above it, and whether a model chose the first of them.
@@ -79,7 +80,9 @@ def note_outcome(child: Step, outcome: Outcome[object], is_seen: bool = True) ->
             tally.unused_index.discard(effect.id)
         if effect.waives:
             _note_waiver(child, effect)
+            retracing.note_waiver(child, effect)
     ways = routes.routes_below(child, (each.id for each in left)) if left else {}
+    successors = retracing.successors(left) if left else {}
     for effect in left:
         earlier = tally.unused.get(effect.id)
         if not (earlier and child.target.kind == "effect"):
@@ -87,6 +90,7 @@ def note_outcome(child: Step, outcome: Outcome[object], is_seen: bool = True) ->
             where = child.caller.path, child.first_attempt, child.call.digest
             # After a handoff that completed, the next with its input may be new work.
             unused = Unused(effect.id, ways[effect.id], tick, *where, is_certain=not is_completed)
+            unused.successor = successors.get(effect.id, earlier.successor if earlier else "")
             tally.add_unused(effect, unused)
 
 
@@ -216,6 +220,8 @@ def holds(step: Step, own: Effect) -> dict[str, str]:
         effect = earlier.effect
         if effect.id != own.id and _likeness(step, earlier, own) > earlier.unused.waived:
             found.setdefault(effect.id, _warning(effect, earlier.unused))
+    for id, text in retracing.holds(step).items():
+        found[id] = f"{found[id]} {text}" if id in found else text
     # In an order that a resume repeats, since a request is known by the writes that it names.
     found = dict(sorted(found.items(), key=lambda it: (step.run.effects.now[it[0]].at, it[0])))
     for effect in model_writes(step) if own.key is None else ():

@@ -47,6 +47,8 @@ class RunEffects:
         self.changing: dict[str, set[str]] = {}
         for effect in self.now.values():
             self.note_changing(effect)
+        # By effect: the step that gave another secret before that write than it gives now.
+        self.other_secret: dict[str, str] = {}
         self.chosen_before: Sequence[str] = ()  # by a model on another runner, latest first
 
     def note(self, step: str, effect: Effect) -> None:

@@ -1,0 +1,196 @@
+"""Code that runs again makes no new write unasked, unless it has come the same way as before."""
+
+import asyncio
+import itertools
+
+import pytest
+from pydantic import BaseModel, SecretStr
+
+import handoffs as hf
+from tests.runtime.effects.world import Bank, Lost, decide, inbox
+from tests.support import across_a_park, on_disk
+
+
+def recording(log, name, fails=0, **settings):
+    """An effect that turns down its first `fails` calls."""
+    tries = itertools.count()
+
+    @hf.effect(name=name, **settings)
+    async def write(what: str = "") -> None:
+        if next(tries) < fails:
+            raise hf.NotApplied("busy")
+        log.append(f"{name}{what}")
+
+    return write
+
+
+@pytest.mark.parametrize("verb", ["deny", "approve"])
+@pytest.mark.parametrize("undo", ["lock", "unlock"])
+async def test_a_write_is_held_if_the_earlier_attempt_may_have_undone_what_is_reused(undo, verb):
+    log = []
+    lock, migrate, report = (
+        recording(log, it, it == "migrate") for it in ("lock", "migrate", "report")
+    )
+    unlock = lock if undo == "lock" else recording(log, undo)
+
+    @hf.worker(tools=list({lock, migrate, report, unlock}), retries=1)
+    async def upgrade():
+        await lock()
+        try:
+            await migrate()
+            await report()
+        finally:
+            await unlock(" off")
+
+    assert (await hf.run(upgrade, id="r")).status == "input_required"
+    item = await decide(verb)
+    assert 'lock(what="") was made by an earlier attempt, and not again' in item.text
+    outcome = await hf.run(upgrade, id="r")
+    expected = ("completed", ["migrate", "report"]) if verb == "approve" else ("rejected", [])
+    assert (outcome.status, log[2:]) == expected
+
+
+async def test_the_person_hears_of_a_write_that_may_have_been_for_another_item():
+    log, blips = [], [ConnectionError()]
+    award, done = recording(log, "award"), recording(log, "done", key=lambda what: what)
+
+    @hf.source
+    async def next_purchase() -> str:
+        if log and blips:
+            raise blips.pop()
+        return str(len(log) // 2)
+
+    @hf.worker(tools=[next_purchase, award, done], retries=1)
+    async def drain():
+        while True:
+            purchase = await next_purchase()
+            await award()
+            await done(purchase)
+
+    await hf.run(drain)
+    [item] = await inbox()
+    assert 'award(what="") was made by an earlier attempt, and not again' in item.text
+    assert log == ["award", "done0"]
+
+
+@pytest.mark.parametrize("how", ["gather", "fan_out"])
+async def test_a_retry_that_fills_a_gap_among_concurrent_writes_completes_by_itself(how):
+    log, refused = [], ["b"]
+
+    @hf.effect
+    async def send(to: str) -> None:
+        if to in refused:
+            raise hf.NotApplied(refused.pop())
+        log.append(to)
+
+    @hf.worker(tools=[send], retries=1)
+    async def mail():
+        if how == "gather":
+            outcomes = await asyncio.gather(*(hf.handoff(send, to) for to in "abcd"))
+        else:
+            outcomes = await hf.fan_out(send, list("abcd"), limit=1)
+        assert {each.status for each in outcomes} == {"completed"}
+
+    assert ((await hf.run(mail)).status, sorted(log), await inbox()) == (
+        "completed",
+        list("abcd"),
+        [],
+    )
+
+
+async def test_a_retry_may_skip_a_write_that_came_before_those_it_reuses():
+    log = []
+    create, upload, notify = (
+        recording(log, it, it == "notify") for it in ("create", "upload", "notify")
+    )
+
+    @hf.worker(tools=[create, upload, notify], retries=1)
+    async def publish():
+        if not log:
+            await create()
+        await upload()
+        await notify()
+
+    assert ((await hf.run(publish)).status, log) == ("completed", ["create", "upload", "notify"])
+
+
+@pytest.mark.parametrize(
+    ("second", "max_age", "is_held"),
+    [("another-one", None, True), ("another-one", 600, False), ("the-first-one", None, False)],
+)
+async def test_a_secret_that_is_drawn_anew_does_not_go_into_the_next_write(
+    second, max_age, is_held
+):
+    drawn, stored = [second, second, "the-first-one"], []
+
+    @hf.source(max_age=max_age)
+    async def password() -> SecretStr:
+        return SecretStr(drawn.pop())
+
+    @hf.effect(context="secret")
+    async def store(where: str, secret: SecretStr) -> None:
+        stored.append(where)
+
+    @hf.flow
+    async def provision():
+        secret = await password()
+        await store("database", secret)
+        await hf.ask("Go on?")
+        await store("vault", secret)
+        await store("backup", secret)
+
+    outcome = await across_a_park(provision)
+    if is_held:
+        assert stored == ["database"]
+        assert "password now gives another secret" in (await decide("approve")).text
+        drawn[:] = ["a-third-one"]
+        outcome = await hf.run(provision, id="parked")
+    assert (outcome.status, stored) == ("completed", ["database", "vault", "backup"])
+
+
+class Account(BaseModel):
+    name: str
+    token: SecretStr | None = None
+
+
+async def test_a_person_is_not_let_to_put_a_secret_on_record(ledger):
+    @hf.effect(settle=0.01)
+    async def issue() -> Account:
+        raise Lost
+
+    await hf.run(issue, id="r")
+    with pytest.raises(hf.UsageError, match="is a secret, which the ledger never stores"):
+        await decide("resolve", True, value={"name": "app", "token": "Zq81mmTr0pLx"})
+    assert b"Zq81mmTr0pLx" not in on_disk(ledger)
+    await decide("resolve", True, value={"name": "app"})
+    assert (await hf.run(issue, id="r")).value == Account(name="app")
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+async def test_a_resolved_write_is_reopened_whatever_its_siblings_did_meanwhile(goes_on):
+    bank, has_failed = Bank(Lost), asyncio.Event()
+
+    async def first():
+        try:
+            await bank.pay("a")
+        except hf.NotCompleted:
+            has_failed.set()
+            if goes_on:
+                await hf.now()
+            raise
+
+    async def sibling():
+        await has_failed.wait()
+        await hf.now()
+
+    @hf.flow
+    async def both():
+        results = await asyncio.gather(first(), sibling(), return_exceptions=True)
+        if results[0]:
+            raise results[0]
+
+    assert (await hf.run(both, id="r")).status == "unknown"
+    await decide("resolve", True, value="seen")
+    has_failed.set()
+    outcome = await hf.run(both, id="r")
+    assert (outcome.status == "completed", bank.paid) == (not goes_on, ["a"])
