@@ -8,9 +8,10 @@ import sys
 import time
 from collections import Counter
 
-from tests.simulation.mutations import MUTATIONS, first_catch, without
+from tests.simulation.mutations import MUTATIONS, SEEDS_SEARCHED, first_catch, without
 from tests.simulation.world import simulate
 
+_SEEDS_SWEPT = 2000
 _FAILURES_SHOWN = 20
 
 
@@ -38,22 +39,25 @@ def sweep(seeds, trace):
 def mutate(guards, seeds):
     all_caught = True
     for guard in guards:
-        result = first_catch(guard, seeds)
-        found = f"seed {result.seed:<5} {result.violation}" if result else "NOT CAUGHT"
-        print(f"{guard:<28} {found}", flush=True)
-        all_caught &= bool(result)
+        catch = first_catch(guard, seeds)
+        found = f"seed {catch.seed:<6} on try {catch.tries}" if catch else "NOT CAUGHT"
+        print(f"{guard:<34} {MUTATIONS[guard].invariant:<18} {found}", flush=True)
+        all_caught &= bool(catch)
+    print("See one with `python -m tests.simulation --without GUARD --seed SEED --trace`.")
     return all_caught
 
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.simulation", description=__doc__)
-    parser.add_argument("--seeds", type=int, default=2000, help="how many seeds to run")
+    parser.add_argument("--seeds", type=int, help="how many seeds to run")
     parser.add_argument("--start", type=int, default=0, help="the first of them")
     parser.add_argument("--seed", type=int, help="run this seed alone")
     parser.add_argument("--trace", action="store_true", help="print all that happens")
     parser.add_argument("--mutations", action="store_true", help="take out each guard in turn")
     parser.add_argument("--without", choices=MUTATIONS, metavar="GUARD", help="take out this one")
     given = parser.parse_args()
+    if given.seeds is None:
+        given.seeds = SEEDS_SEARCHED if given.mutations else _SEEDS_SWEPT
     if given.seeds < 1:
         parser.error("--seeds takes a number from 1 up.")
     seeds = range(given.start, given.start + given.seeds) if given.seed is None else [given.seed]
