@@ -16,7 +16,7 @@ from handoffs.core.inbox import action_of
 from handoffs.core.outcomes import Cause, Stop
 from handoffs.core.packing import Packed
 from handoffs.core.payloads import digest
-from handoffs.runtime.effects import book, identity, repeats
+from handoffs.runtime.effects import book, identity, repeats, retracing
 from handoffs.runtime.effects.approving import Approving
 from handoffs.runtime.effects.book import Delivery, Sender
 from handoffs.runtime.effects.divergence import wait_for_replay
@@ -150,6 +150,7 @@ class Door:
                 break
             undone.add(self._id)
             step.stand_for(self._id)
+            retracing.note_undone(step, self._id)
             later = repeats.same_write(step, self._own)
             self._id = later if later and later not in undone else self._own.id
             delivery = await book.load(self._run.ledger, self._id)

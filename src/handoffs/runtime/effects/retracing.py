@@ -37,6 +37,12 @@ def note_retraced(attempt: Step, id: str) -> None:
         attempt.run.inbox.interrupt()
 
 
+def note_undone(step: Step, id: str) -> None:
+    """That write has been compensated, so it is not reused after all."""
+    for attempt in step.lineage():
+        attempt.due = {due: reused for due, reused in attempt.due.items() if reused != id}
+
+
 def note_secret(step: Step, result: Payload | None) -> None:
     """A step whose recorded result held a secret has run again."""
     assert step.log and step.log.end and step.log.end.value and step.outcome is not None
