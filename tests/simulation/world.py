@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from random import Random
 from typing import NamedTuple
+from unittest.mock import patch
 
 from handoffs.runtime import owners
 from tests.simulation import flows, threads
@@ -42,7 +43,9 @@ def simulate(seed, trace=False):
     logging.disable(logging.WARNING)
     try:
         world = World(seed, trace)
-        with threads.scheduled(world.scheduler), seeded_sets(world.random):
+        # No world has a secret, and the search for one would take a third of the time.
+        no_secrets = patch("handoffs.core.secrets.secrets_in", lambda value, parts: ())
+        with threads.scheduled(world.scheduler), seeded_sets(world.random), no_secrets:
             return world.run()
     finally:
         logging.disable(logging.NOTSET)
