@@ -29,7 +29,7 @@ async def judge(
     if not _was_sent_back(step, conversation):
         is_judged = isinstance(result, Verdict)
         verdict = result if is_judged else await _review(worker, step, conversation, result)
-        if not may_repair or not (objection := _objection(verdict)):
+        if not may_repair or not (objection := _objection(verdict, list(worker.tools))):
             return verdict
 
     async def keep(_: Step) -> str:
@@ -39,7 +39,7 @@ async def judge(
     return told
 
 
-def _objection(verdict: Verdict) -> str:
+def _objection(verdict: Verdict, tools: list[str]) -> str:
     """Empty if the answer stands, or if the model can do nothing about its faults."""
     status = decide(verdict.causes)[0]
     faults = [each.reason for each in verdict.causes if each.status in _REPAIRABLE]
@@ -47,9 +47,13 @@ def _objection(verdict: Verdict) -> str:
         return ""
     if any(each.code == "denied" for each in faults):
         return ""  # sending it back would invite a way around the person's no
-    if lacking := [each for each in faults if each.code == "no_evidence"]:
-        faults = lacking[:1]  # every other fault follows from this one
     lines = [each.message for each in faults[:_FAULTS_TOLD]]
+    if any(each.code == "no_evidence" for each in faults):  # every other fault follows from it
+        which = tools[0] if len(tools) == 1 else f"the tool that you need ({', '.join(tools)})"
+        lines = [
+            "You have not used a tool yet, so it rests on nothing. "
+            f"Call {which} now, and answer once you have its result."
+        ]
     if verdict.corrections:
         lines += [*verdict.corrections[:_FAULTS_TOLD], "Give your answer again, corrected."]
     return "\n".join(["Your answer was not accepted.", *lines])
