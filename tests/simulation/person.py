@@ -66,11 +66,11 @@ class Person:
 
     def _is_in_doubt(self, item):
         """Whether an earlier write for the same purpose, or to the same document, is."""
-        world, document = self._world, item.arguments.get("document")
-        on_record = (it for it in world.audit.effects.values() if it.state in IN_DOUBT)
+        document = item.arguments.get("document")
         return any(
             self._purpose_of(it) == self._purpose_of(item) or (document and document in it.action)
-            for it in (*on_record, *world.being_sent())
+            for it in self._world.audit.effects.values()
+            if it.state in IN_DOUBT
         )
 
     def _would_harm(self, item):

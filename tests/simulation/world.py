@@ -146,11 +146,6 @@ class World:
             process = self.random.choice(up)
             process.spawn(act(process.runtime, *arguments))
 
-    def being_sent(self):
-        """The effects that are past the door, though their `sent` may not be on disk yet."""
-        groups = (group for each in self._alive() for group in each.host.sending.values())
-        return [sending._sent.effect for group in groups for sending in group]
-
     def may_still_land(self, effect_id):
         return self.destination.may_get(effect_id) or any(
             effect_id in each.host.sending for each in self._alive()
