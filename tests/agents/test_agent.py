@@ -84,7 +84,7 @@ async def test_each_kind_of_fault_goes_back_to_the_model_with_its_reason():
     outcome = await handed_off(analyst(model, repairs=3), "Fell?", service="pay")
 
     assert outcome.value == RIGHT
-    assert "no evidence" in model.requests[1].told[0]
+    assert "You have not used a tool yet" in model.requests[1].told[0]
     assert "before: Field required" in model.requests[3].told[0]
     assert "`fell`" in model.requests[4].told[0]
 

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import hashlib
 import uuid
+import zlib
 
 from pydantic import BaseModel
 
@@ -133,7 +134,8 @@ def _unless_strict(caller):
 def _branch(place, node, caller):
     scope = SCOPE.get()
 
-    async def helper(place):
+    async def helper(place, code):
+        """`code` stands for the name that each such function would have."""
         SCOPE.set(scope)  # a thread inherits no variables
         await play(node, caller)
         return caller.seen
@@ -146,7 +148,11 @@ def _branch(place, node, caller):
             return asyncio.create_task(effect(*arguments))
 
     is_bare = isinstance(node, nodes.Write) and node.is_bare
-    return Branch(caller, lambda: helper(place), start_bare if is_bare else None)
+    return Branch(
+        caller,
+        lambda: helper(place, zlib.crc32(repr(node).encode())),
+        start_bare if is_bare else None,
+    )
 
 
 async def _retry(node, caller):

@@ -4,6 +4,7 @@ Each takes the caller and its branches. The caller takes a branch's result where
 """
 
 import asyncio
+import sys
 import threading
 
 from tests.simulation import threads
@@ -58,11 +59,16 @@ async def gather_all(caller, branches, patience):
 
 @pattern("TaskGroup")
 async def task_group(caller, branches, patience):
+    task = asyncio.current_task()
+    cancels = task.cancelling()
     try:
         async with asyncio.TaskGroup() as group:
             for branch in branches:
                 group.create_task(branch.begin())
     except ExceptionGroup as errors:
+        # Before Python 3.13, a group can leave its own cancel counted, which breaks a time-out.
+        if sys.version_info < (3, 13) and task.cancelling() > cancels:
+            task.uncancel()
         raise errors.exceptions[0] from None
     for branch in branches:
         caller.take(branch.seen)

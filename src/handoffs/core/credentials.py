@@ -40,6 +40,7 @@ _VARIABLE = (
 _SHORTEST_ARGUMENT = 8
 
 
+@functools.lru_cache(maxsize=4096)
 def is_about_secret(name: str) -> bool:
     """Whether an attribute holds a secret or describes one, as `token_expiry` does. An
     `account_key` does not: it may well say where a write goes."""

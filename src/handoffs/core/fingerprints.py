@@ -33,6 +33,7 @@ SCALARS = (str, bytes, numbers.Number, enum.Enum, uuid.UUID, PurePath, datetime.
 _SEQUENCES = (list, tuple, set, frozenset)
 # Their objects hold what is new in every connection, such as a local port.
 _PLUMBING = ("asyncio", "uvloop", "socket", "ssl", "threading", "concurrent", "logging", "handoffs")
+_ABSENT = object()
 _NAME = re.compile(r"[A-Za-z_][\w-]{0,39}")
 
 
@@ -41,8 +42,8 @@ def fingerprint(
 ) -> Fingerprint:
     """With `settings_only`, lists, sets and the choice of a dict's keys are left out.
 
-    An object counts by its class and by the attributes that its constructor names, and never by
-    its lists, which are mostly its state.
+    An object counts by its class and by what it was made with, and never by its lists, which are
+    mostly its state.
     """
     found: Fingerprint = {}
     parts = deque((name, value, settings_only, 0) for name, value in named.items())
@@ -86,11 +87,17 @@ def differing(one: Fingerprint | None, other: Fingerprint | None) -> list[str]:
 
 
 def _is_scalar(value: Any) -> bool:
-    return isinstance(value, SCALARS) or type(value).__name__.lower().endswith(("url", "dsn"))
+    if isinstance(value, SCALARS):
+        return True
+    kind: Any = type(value)
+    has_text = kind.__str__ is not object.__str__
+    return has_text and kind.__name__.lower().endswith(("url", "dsn"))
 
 
 def _text(value: Any, secrets: Secrets) -> str:
     """Without its secrets, so that a password in a URL can be rotated."""
+    if value is None or type(value) in (bool, int, float):
+        return str(value)
     return ANY_MASK.sub("", secrets.scrub(str(value)))
 
 
@@ -133,14 +140,41 @@ def attributes(value: Any) -> dict[str, Any]:
 def _stored(value: Any) -> Iterator[tuple[str, Any]]:
     """Only what the object itself holds: a property could do anything."""
     kind: type = type(value)
-    for name in _constructor_names(kind):
-        for attribute in (name, f"_{name}"):
-            part = inspect.getattr_static(value, attribute, _stored)
-            if isinstance(part, types.MemberDescriptorType):
-                part = getattr(value, attribute, _stored)
-            if part is not _stored and not inspect.isdatadescriptor(part):
+    names, is_derived = _constructor_names(kind), False
+    held = object.__getattribute__(value, "__dict__") if names and kind.__dictoffset__ else {}
+    for name in names:
+        for attribute, is_slot, default in _places_for(kind, name):
+            part = getattr(value, attribute, _ABSENT) if is_slot else held.get(attribute, default)
+            if part is not _ABSENT:
                 yield name, part
                 break
+        else:
+            is_derived = True
+    # An argument that it has not kept has gone into something else, such as a URL or a client.
+    for name in _names_in_constructor(kind) if is_derived else ():
+        if name in held and name.lstrip("_") not in names and _may_lead_on(name, held[name]):
+            yield name, held[name]
+
+
+@functools.lru_cache(maxsize=8192)
+def _places_for(kind: type, name: str) -> list[tuple[str, bool, Any]]:
+    """The attributes that may keep an argument: whether each is a slot, and its class's value."""
+    places = []
+    for attribute in (name, f"_{name}"):
+        on_class = next(
+            (vars(it)[attribute] for it in kind.__mro__ if attribute in vars(it)), _ABSENT
+        )
+        is_slot = isinstance(on_class, types.MemberDescriptorType)
+        if is_slot or not inspect.isdatadescriptor(on_class):
+            places.append((attribute, is_slot, on_class))
+    return places
+
+
+def _may_lead_on(name: str, part: Any) -> bool:
+    """Numbers, flags, collections and private texts are mostly state, or new in each object."""
+    if isinstance(part, str | PurePath):
+        return not name.startswith("_") or "://" in str(part) or isinstance(part, PurePath)
+    return not (isinstance(part, (*SCALARS, *_SEQUENCES, Mapping)) or inspect.isroutine(part))
 
 
 def _is_record(kind: type) -> bool:
@@ -153,10 +187,19 @@ def _is_record(kind: type) -> bool:
 def _constructor_names(kind: type) -> tuple[str, ...]:
     if declared := getattr(kind, "__pydantic_fields__", getattr(kind, "__struct_fields__", None)):
         return tuple(declared)
-    codes = (getattr(vars(each).get("__init__"), "__code__", None) for each in kind.__mro__)
     names = (
         name
-        for code in filter(None, codes)
+        for code in _constructors(kind)
         for name in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
     )
     return tuple(dict.fromkeys(names))
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_in_constructor(kind: type) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for code in _constructors(kind) for name in code.co_names))
+
+
+def _constructors(kind: type) -> Iterator[types.CodeType]:
+    codes = (getattr(vars(each).get("__init__"), "__code__", None) for each in kind.__mro__)
+    return filter(None, codes)

@@ -19,7 +19,7 @@ from handoffs.ledger.history import History
 from handoffs.ledger.ledger import add_record
 from handoffs.ledger.records import ROOT, Opened, Reopened
 from handoffs.ledger.store import RunRow, Write
-from handoffs.runtime import deps, queues, tracing
+from handoffs.runtime import deps, originals, queues, tracing
 from handoffs.runtime.branches import detached
 from handoffs.runtime.deps import Live, OtherDeps
 from handoffs.runtime.durable import IN_EFFECT, Note
@@ -145,7 +145,7 @@ class Driver:
             return None
         if call.is_lossy and not await host.ledger.store.run(history.run):
             call.require_readable(target.name)
-        run = Run(host, history, target, call, self.entry.secrets)
+        run = self._run_of(host, history, target, call)
         run.deps, now = self._deps.value, host.clock.now()
         row = RunRow(run.id, target.name, "running", 1, 1, host.owner.id, now, now)
         write, start = Write(run.id, version=0, row=row), start_of(run.root)
@@ -158,6 +158,12 @@ class Driver:
             return None
         run.row, run.root.announced = row, True
         return run
+
+    def _run_of(self, host: Host, history: History, target: Target[Any], call: Call) -> Run:
+        if call.payload and call.payload.withheld:  # so each execution gets this same call
+            originals.keep(call, self.entry.secrets)
+            originals.restore(call, self.entry.secrets)
+        return Run(host, history, target, call, self.entry.secrets)
 
     def _to_record(self, host: Host) -> Fingerprint | None:
         recorded = deps.to_record(self._given)
@@ -255,7 +261,7 @@ class Driver:
             live = [self._deps, *deps.arguments(call.live, self._key)]
             if difference := deps.difference(recorded, live, self._key):
                 raise OtherDeps(row, difference)
-        run = Run(host, history, target, call, secrets)
+        run = self._run_of(host, history, target, call)
         run.deps = given
         if away:
             run.queue, run.away = self.entry.queue, away(run)

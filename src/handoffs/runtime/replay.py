@@ -108,11 +108,21 @@ def _last_starts(parent: StepLog) -> Callable[[str], int]:
     return last_start
 
 
+def _was_settled_since(step: StepLog, history: History) -> bool:
+    doubted = [each.id for each in step.effects if each.lowers]
+    is_seen = step.end and not step.end.abandoned and step.end.reason.code == "effect_unknown"
+    return bool(is_seen and doubted) and not any(history.effects[id].lowers for id in doubted)
+
+
 def steps_to_reopen(history: History) -> list[str]:
-    """What continuing an ended run tries again: each bad end that nothing was built on."""
-    if history.root.end is None or history.root.end.status not in REOPENABLE:
+    """What continuing a run tries again: each bad end that nothing was built on.
+
+    In a run that has not ended, those are only the ends of writes that have since been settled.
+    """
+    root = history.root
+    if root.end and root.end.status not in REOPENABLE:
         return []
-    reopened, stack = [ROOT], [history.root]
+    reopened, stack = [ROOT] if root.end else [], [root] if root.end or history.effects else []
     while stack:
         parent = stack.pop()
         last_start = _last_starts(parent)
@@ -121,11 +131,13 @@ def steps_to_reopen(history: History) -> list[str]:
         reads_anew = parent.start.kind == "worker" and not parent.effects
         for child in parent.children:
             if child.end is None:
+                stack += [child] if end is None else []
                 continue
             unseen = child.end.tick > last_start(child.start.branch)
             may_read = end and end.status == "stale" and child.start.kind in _READERS
             aged = may_read and end and child.evidence.fresh_until < end.at
             bad = child.end.status in (*REOPENABLE, "canceled")
+            bad = bad and (end is not None or _was_settled_since(child, history))
             if (aged and (unseen or reads_anew)) or (bad and unseen):
                 reopened.append(child.id)
                 stack.append(child)

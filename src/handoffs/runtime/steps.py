@@ -19,7 +19,7 @@ from handoffs.core.facts import NO_EVIDENCE, Evidence, Fact
 from handoffs.core.outcomes import NO_USAGE, Cause, Outcome, cause
 from handoffs.ledger.history import StepLog, next_attempt, outcome_from
 from handoffs.ledger.records import ROOT, Ended, Opened, Provenance, Reserved
-from handoffs.runtime import tracing
+from handoffs.runtime import originals, tracing
 from handoffs.runtime.branches import Branch
 from handoffs.runtime.budgets import Account
 from handoffs.runtime.clock import Timer
@@ -239,6 +239,8 @@ class Step(Waiting):
         if target.kind == "effect":
             log = run.history.steps.get(id)
             call.require_readable(target.name, log.start.input if log else None)
+        elif target.retries:
+            originals.keep(call, run.secrets)
         step = Step(run, caller, id, target, call, tick or run.next_tick())
         if side_tasks:
             step.side_tasks = side_tasks
@@ -252,6 +254,7 @@ class Step(Waiting):
 
     def again(self) -> Step:
         """Begin the next attempt at this step's task."""
+        originals.restore(self.call, self.run.secrets)
         step = Step(
             self.run, self.caller, self.next_id, self.target, self.call, self.run.next_tick()
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -12,11 +13,13 @@ from handoffs.core.facts import NO_EVIDENCE, Evidence
 from handoffs.core.outcomes import NO_USAGE, Outcome, Reason, Status, Usage
 from handoffs.core.payloads import Payload, preview
 from handoffs.ledger.history import StepLog, is_handoff
+from handoffs.runtime.effects.routes import work_of
 from handoffs.runtime.effects.write_index import Query, WriteIndex
 from handoffs.runtime.targets import Call, Target
 
 if TYPE_CHECKING:
     from handoffs.runtime.effects.repeats import FirstTry, Unused
+    from handoffs.runtime.effects.retracing import Lists
     from handoffs.runtime.side_tasks import Dropped
     from handoffs.runtime.steps import Step
 
@@ -65,8 +68,19 @@ class Tally:
     def unused_index(self) -> WriteIndex[str]:
         return WriteIndex()
 
+    @functools.cached_property
+    def unused_by_work(self) -> dict[Hashable, list[str]]:
+        return {}
+
+    @functools.cached_property
+    def read_with(self) -> dict[str, Lists]:
+        """By unused effect: what the attempt that made it had read."""
+        return {}
+
     def add_unused(self, effect: Effect, unused: Unused) -> None:
         self.unused[effect.id] = unused
+        if not unused.route[0].is_write:
+            self.unused_by_work.setdefault(work_of(unused.route[0]), []).append(effect.id)
         self.unused_index.discard(effect.id)
         self.unused_index.add(
             effect.id, Query(effect, unused.route[0] if unused.above is None else None)

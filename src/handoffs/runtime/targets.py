@@ -24,6 +24,7 @@ from handoffs.runtime.gates.tickets import Ticket
 from handoffs.runtime.results import Output, Verdict, review
 
 if TYPE_CHECKING:
+    from handoffs.runtime.originals import Original
     from handoffs.runtime.runs import Run
     from handoffs.runtime.steps import Step
 
@@ -43,6 +44,7 @@ class Call:
         "inputs",
         "live",
         "model_writes",
+        "originals",
         "outcomes",
         "payload",
         "plain",
@@ -67,6 +69,7 @@ class Call:
         self.scope: Mapping[str, Any] = live  # what may say where a write goes, besides `inputs`
         self.digest = digest(canonical([name, packed.plain]), 16)
         self.address = ""  # see `addresses`
+        self.originals: dict[str, Original] | None = None  # if it may be made more than once
 
     @property
     def identity(self) -> str:

@@ -41,7 +41,7 @@ async def test_repairs_run_out(framework, provider, repairs):
 async def test_an_agent_that_used_no_tool_is_told_to(framework, provider):
     provider.play("Nothing is owed.", call("owed", order="a"), "12")
     assert (await hf.run(framework.worker(owed), "Owed?")).value == "12"
-    assert "It must use one first (owed)" in provider.requests[1].messages[-1][1]
+    assert "Call owed now" in provider.requests[1].messages[-1][1]
 
 
 async def test_a_repair_does_not_make_a_write_again(framework, provider, tmp_path):

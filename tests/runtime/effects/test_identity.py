@@ -3,9 +3,11 @@
 import dataclasses
 import enum
 import functools
+import os
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 
+import httpx
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
@@ -239,3 +241,28 @@ async def test_an_approval_that_was_never_used_shows(is_made_otherwise):
     outcome = await hf.run(flow, id="r")
     assert outcome.reason.code == ("ok" if is_made_otherwise else "approval_unused")
     assert outcome.notes == ('ann approved pay(order="a"), and that approval was never used.',)
+
+
+class WithUrl:
+    def __init__(self, region):
+        self.base_url, self.calls, self._session = f"{region}.cdn.example", 0, os.urandom(8).hex()
+
+
+class WithPrivateUrl:
+    def __init__(self, region):
+        self._url = f"https://{region}.cdn.example"
+
+
+class WithClient:
+    def __init__(self, region):
+        self._client = httpx.Client(base_url=f"https://{region}.cdn.example")
+
+
+@pytest.mark.parametrize("client", [WithUrl, WithPrivateUrl, WithClient])
+async def test_what_a_constructor_makes_of_its_arguments_is_the_destination(client):
+    @hf.effect(context="cdn", key=lambda version: version)
+    async def publish(version: str, cdn) -> None:
+        pass
+
+    outcomes = [await hf.run(publish, "1.2", client(region)) for region in ("eu", "eu", "us")]
+    assert [each.reason.code for each in outcomes] == ["ok", "ok", "conflict"]

@@ -194,3 +194,67 @@ async def test_a_resolved_write_is_reopened_whatever_its_siblings_did_meanwhile(
     has_failed.set()
     outcome = await hf.run(both, id="r")
     assert (outcome.status == "completed", bank.paid) == (not goes_on, ["a"])
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("shrinks", [False, True])
+async def test_an_equal_write_is_held_if_the_list_of_work_has_become_shorter(shrinks, restart):
+    log = []
+    credit = recording(log, "credit")
+
+    @hf.source
+    async def owed() -> list[str]:
+        return ["ann", "ann"][len(log) * shrinks :]
+
+    @hf.worker(tools=[credit, owed])
+    async def settle_up():
+        for user in await owed():
+            await credit(user)
+            if not failed:
+                raise failed.append(ConnectionError()) or failed[0]
+
+    @hf.flow
+    async def twice():
+        await hf.handoff(settle_up)
+        await (hf.ask("Again?") if restart else hf.now())
+        await settle_up()
+
+    failed = []
+    outcome = await (across_a_park(twice) if restart else hf.run(twice, id="parked"))
+    if shrinks:
+        assert "a list that it read has since become shorter" in (await decide("approve")).text
+        outcome = await hf.run(twice, id="parked")
+    assert (outcome.status, log) == ("completed", ["creditann"] * 2)
+
+
+async def test_once_an_attempt_has_completed_a_later_handoff_gets_no_old_result():
+    log, plans = [], ["write", "skip", "write, then fail"]
+    send = recording(log, "send")
+
+    @hf.worker(tools=[send], retries=1, require_tools=False)
+    async def sync(account: str):
+        if (plan := plans.pop() if plans else "write") != "skip":
+            await send()
+        if "fail" in plan:
+            raise ConnectionError
+
+    @hf.flow
+    async def daily():
+        await sync("ann")
+        await sync("ann")
+
+    assert ((await hf.run(daily)).status, log) == ("input_required", ["send"])
+
+
+async def test_a_write_that_is_ruled_out_while_a_sibling_waits_is_sent_again():
+    bank = Bank(ConnectionError(), approval=lambda order: order == "a")
+
+    @hf.flow
+    async def payroll():
+        return [each.status for each in await hf.fan_out(bank.pay, ["a", "b"])]
+
+    await hf.run(payroll, id="r")
+    await decide("approve", kind="approval")
+    await decide("resolve", False, kind="unknown")
+    outcome = await hf.run(payroll, id="r")
+    assert (outcome.value, sorted(bank.paid)) == (["completed"] * 2, ["a", "b"])

@@ -46,6 +46,9 @@ class Approving:
         if held and any(each.due for each in step.lineage()):
             await let_tasks_settle()  # a sibling may be about to get to the write that is due
             held = self._holds()
+        while any(id in step.run.effects.committing for id in held):
+            await step.run.commit([])  # so that nobody is asked about a send that is then lost
+            held = self._holds()
         self.given, self.waived, self._resent = [], tuple(held), self._resent_among(held)
         if not held and not await target.needs_approval(step.call):
             step.withdraw_items()

@@ -136,7 +136,7 @@ def note_reads(child: Step) -> None:
         del reads[old]
 
 
-def _reads_before(step: Step) -> list[Read]:
+def reads_before(step: Step) -> list[Read]:
     found: dict[str, Read] = {}
     branch: Branch | None = step.caller
     while branch and len(found) < READS_KEPT:
@@ -152,7 +152,7 @@ class Contention:
 
     def __init__(self, step: Step) -> None:
         self._step, self._contests = step, list[tuple[Read, _Contest]]()
-        reads = _reads_before(step)
+        reads = reads_before(step)
         self._side_by_side: list[tuple[Read, _Contest]] = []
         if not reads:
             return

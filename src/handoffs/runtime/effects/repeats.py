@@ -60,6 +60,13 @@ def note_try(child: Step, outcome: Outcome[object]) -> None:
     unfinished, call = child.caller.step.tally.unfinished, child.call.digest
     if outcome.status == "completed":
         unfinished.pop(call, None)
+        # That work is done, so the next handoff with its input may be new work.
+        tally = child.caller.step.tally
+        for id in (
+            tally.unused_by_work.pop(routes.work_of(child.handoff), ()) if tally.unused else ()
+        ):
+            if unused := tally.unused.get(id):
+                unused.is_certain = False
     elif call not in unfinished and child.target.kind != "source":
         unfinished[call] = FirstTry(child, child.run.next_tick())
 
@@ -83,6 +90,7 @@ def note_outcome(child: Step, outcome: Outcome[object], is_seen: bool = True) ->
             retracing.note_waiver(child, effect)
     ways = routes.routes_below(child, (each.id for each in left)) if left else {}
     successors = retracing.successors(left) if left else {}
+    read = retracing.Lists(outcome.evidence)
     for effect in left:
         earlier = tally.unused.get(effect.id)
         if not (earlier and child.target.kind == "effect"):
@@ -92,6 +100,7 @@ def note_outcome(child: Step, outcome: Outcome[object], is_seen: bool = True) ->
             unused = Unused(effect.id, ways[effect.id], tick, *where, is_certain=not is_completed)
             unused.successor = successors.get(effect.id, earlier.successor if earlier else "")
             tally.add_unused(effect, unused)
+            tally.read_with.setdefault(effect.id, read)
 
 
 def _note_waiver(child: Step, effect: Effect) -> None:
@@ -205,6 +214,7 @@ def same_write(step: Step, own: Effect) -> str | None:
             and effect.state != "compensated"
             and is_same_call(effect, own)
             and routes.is_another_attempt(ours, unused.route)
+            and not retracing.has_list_shrunk(step, effect.id)
         ):
             return effect.id
     last = next(model_writes(step), None)
@@ -219,7 +229,8 @@ def holds(step: Step, own: Effect) -> dict[str, str]:
     for earlier in _earlier(step, own):
         effect = earlier.effect
         if effect.id != own.id and _likeness(step, earlier, own) > earlier.unused.waived:
-            found.setdefault(effect.id, _warning(effect, earlier.unused))
+            shrunk = is_same_call(effect, own) and retracing.has_list_shrunk(step, effect.id)
+            found.setdefault(effect.id, _warning(effect, earlier.unused, shrunk))
     for id, text in retracing.holds(step).items():
         found[id] = f"{found[id]} {text}" if id in found else text
     # In an order that a resume repeats, since a request is known by the writes that it names.
@@ -251,16 +262,21 @@ def _likeness(step: Step, earlier: _Earlier, own: Effect) -> int:
     return _FOLLOWS_UNKNOWN if is_next or is_same_work else _UNRELATED
 
 
-def _warning(effect: Effect, unused: Unused) -> str:
+def _warning(effect: Effect, unused: Unused, shrunk: bool) -> str:
     maker = unused.route[0]
     if effect.state in IN_DOUBT:
         return f"The earlier {effect.action} may or may not have happened."
     if unused.is_replacement:
         return f"{effect.action} was made after this task was given up on."
-    if not unused.is_certain:
+    if not unused.tick:
         return f"{effect.action} was made in a task whose result was not taken."
     if maker.is_write:
         return f"{effect.action} was made, and its caller never saw the result."
+    if shrunk:
+        return (
+            f"{maker.name} already made {effect.action}, and a list that it read has since become "
+            "shorter. Allow this if it is for another item."
+        )
     where = "in a handoff that did not complete"
     return f"{maker.name} already made {effect.action} {where}. {_NAME_THEM}"
 

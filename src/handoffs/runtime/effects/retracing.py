@@ -6,18 +6,50 @@ all: the earlier attempt may have gone on to undo one, or to finish the item tha
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from handoffs.core.effects import UNWRITTEN, Effect
+from handoffs.core.facts import Evidence, Fact
 from handoffs.core.payloads import Payload, canonical
+from handoffs.runtime.effects.contention import reads_before
 
 if TYPE_CHECKING:
     from handoffs.runtime.steps import Step
 
 _ABSENT = (*UNWRITTEN, "compensated")
+
+
+class Lists:
+    """The lists that an attempt read, as it first found them."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+
+    @functools.cached_property
+    def _lengths(self) -> dict[tuple[str, bytes], int]:
+        oldest_last = sorted(self._evidence, key=lambda fact: fact.recency)
+        return {fact.subject: _rows_in(fact.value) for fact in oldest_last}
+
+    def is_longer_than(self, fact: Fact) -> bool:
+        return self._lengths.get(fact.subject, 0) > _rows_in(fact.value)
+
+
+def _rows_in(plain: Any) -> int:
+    parts = plain.values() if isinstance(plain, dict) else [plain]
+    return sum(len(each) for each in parts if isinstance(each, list))
+
+
+def has_list_shrunk(step: Step, id: str) -> bool:
+    """Whether an earlier attempt's write may have been for an item that is no longer listed."""
+    for attempt, parent in itertools.pairwise(step.lineage()):
+        if id in parent.tally.unused and (before := parent.tally.read_with.get(id)):
+            reads = reads_before(step) if attempt is not step else ()
+            return any(before.is_longer_than(each.fact) for each in reads)
+    return False
 
 
 def successors(effects: Iterable[Effect]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
@@ -100,6 +100,11 @@ def task_inputs(handoff: Handoff) -> dict[str, str]:
     """Those that say what the work is, which an agent's prompt does not."""
     inputs = handoff.inputs.items()
     return {name: it for name, it in inputs if not (handoff.is_agent and name == _PROMPT)}
+
+
+def work_of(handoff: Handoff) -> Hashable:
+    """The same for a handoff and its fallback."""
+    return handoff.task or frozenset(task_inputs(handoff).values()) or handoff.name
 
 
 def may_be_same_work(ours: Route, theirs: Route) -> bool:

@@ -17,7 +17,7 @@ from handoffs.core.effects import Effect, Event, NotApplied
 from handoffs.core.errors import LedgerError, Unrecordable
 from handoffs.ledger.records import Late, Moved, Record
 from handoffs.ledger.store import Put
-from handoffs.runtime import spawning
+from handoffs.runtime import originals, spawning
 from handoffs.runtime.branches import detached
 from handoffs.runtime.clock import Countdown
 from handoffs.runtime.durable import IN_EFFECT, Current
@@ -99,7 +99,9 @@ class Sending:
             )
             # The row's version is the check that nobody has canceled the run or changed their mind.
             records, puts = [Moved(step.id, effect), *records], [sent.put(), *puts]
+            run.effects.committing.add(effect.id)
             self.passed = await run.commit(records, puts, run.row.version)
+            run.effects.committing.discard(effect.id)
             if not self.passed:
                 if run.effects.now[effect.id] is doubt:
                     run.effects.now[effect.id] = before
@@ -110,6 +112,7 @@ class Sending:
                 run.history.apply(record)
             run.effects.sent_here.add(effect.id)
             event, changes = await self._call()
+            originals.restore(step.call, run.secrets)  # for its read-back, and any other send
             if effect.scope:
                 after = dict(self._target.scope_of(step.call, run))
                 changes["scope"] = identity.without_own_changes(effect, after)
@@ -144,6 +147,7 @@ class Sending:
             spawning.mark_of(this.pid, this.started), self._sent.effect.id
         )
         spawning.STARTED.set(self._started)
+        originals.keep(step.call, run.secrets)
         try:
             self.reply = await target.write(step)
         except (KeyboardInterrupt, GeneratorExit):

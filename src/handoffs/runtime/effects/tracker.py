@@ -41,6 +41,7 @@ class RunEffects:
         self.steps = run.history.effect_steps  # for each effect, the last step here to want it
         self.calls: dict[str, tuple[Target[Any], Call]] = {}  # by effect, to read back or undo
         self.contests = RunContests(run.history)
+        self.committing: set[str] = set()  # those whose `sent` is on its way to the disk
         self.sent_here: set[str] = set()  # by this execution
         self.key_users: dict[str, Target[Any]] = {}  # by the key's cell
         # By an effect's name: the parts of its scope that it has been seen to write to.
