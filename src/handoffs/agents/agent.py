@@ -19,6 +19,7 @@ from handoffs.core.budgets import Budget
 from handoffs.core.errors import UsageError
 from handoffs.core.payloads import encode, explain
 from handoffs.llm.handles import HANDLE_OVER, MAX_RESULT_CHARS, OPEN, Handles, may_give_handles
+from handoffs.llm.identity import replays_earlier_release
 from handoffs.llm.loop_detection import DEFAULT_MAX_REPEATS, LoopDetector
 from handoffs.llm.prices import Price
 from handoffs.llm.prompts import tell_task, tool_names
@@ -200,7 +201,7 @@ class Agent(ModelWorker[T]):
             offered, tools = {**offered, OPEN.name: OPEN}, {**tools, OPEN.name: _definition(OPEN)}
             size += _bytes_of(tools[OPEN.name])
         talk = Conversation(self, model, step, size)
-        talk.say(task)
+        talk.say("\n\n".join([task, *self._what_to_read(step)]))
         loops = LoopDetector(self.name, self.max_repeats)
         toolbox = Toolbox(step, offered, self.max_result_chars, handles, loops)
         only_answers = not (tools or self._form.is_text)
@@ -237,6 +238,17 @@ class Agent(ModelWorker[T]):
             loops.start_over()
             _send_back(talk, reply, judged)
         raise self.out_of_turns()
+
+    def _what_to_read(self, step: Step) -> list[str]:
+        """A model that is not told may make its figures up, which would cost it a repair."""
+        claims, names = self.output.claims, tool_names(self.tools)
+        unread = claims.sources_to_read(step.evidence()) if claims else []
+        if not (tools := [names[it] for it in unread if it in names]) or replays_earlier_release(
+            step
+        ):
+            return []
+        first = f"Your answer is checked against what your tools return. Call {' and '.join(tools)} first."
+        return ["\n".join([first, *self.reads_to_make(step)])]
 
     def _parameters(self, tools: list[ToolDefinition], forced: bool) -> ModelRequestParameters:
         """A `forced` reply must be a tool call, where the provider can see to that."""

@@ -100,17 +100,25 @@ class Claims:
 
     def reads_to_make(self, evidence: Evidence, inputs: Mapping[str, Any]) -> list[str]:
         """The calls that the answer's own fields name by their scope, and that have no result."""
-        root, judge = self._shapes.root, _Judge(evidence, inputs, datetime.max)
-        lines = []
+        judge, lines = _Judge(evidence, inputs, datetime.max), []
+        for name, source, marker in self._observed_fields():
+            with contextlib.suppress(KeyError):  # an input that the handoff lacks
+                if marker.scope and not judge.in_scope(marker):
+                    lines.append(corrections.read(name, source, judge.scope_of(marker)))
+        return lines[:_CORRECTED]
+
+    def sources_to_read(self, evidence: Evidence) -> list[str]:
+        """Those that the answer's own fields name, and of which there is no reading."""
+        named = dict.fromkeys(source for _, source, _ in self._observed_fields())
+        read = {fact.source for fact in evidence} if named else ()
+        return [source for source in named if source not in read]
+
+    def _observed_fields(self) -> Iterator[tuple[str, str, Observed]]:
+        root = self._shapes.root
         for name, shape in root.parts.items() if root.kind == "record" else ():
             for marker in shape.markers:
-                if isinstance(marker, Observed) and marker.source and marker.scope:
-                    with contextlib.suppress(KeyError):  # an input that the handoff lacks
-                        if not judge.in_scope(marker):
-                            lines.append(
-                                corrections.read(name, marker.source, judge.scope_of(marker))
-                            )
-        return lines[:_CORRECTED]
+                if isinstance(marker, Observed) and marker.source:
+                    yield name, marker.source, marker
 
 
 def _only_recomputed(claims: list[Claim]) -> bool:
