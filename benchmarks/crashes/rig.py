@@ -90,7 +90,7 @@ class Rig:
         ready=lambda: None,
         approval: str | None = None,
     ) -> None:
-        shop = dataclasses.replace(self.shop, trap=trap)
+        shop = dataclasses.replace(self.shop, traps=[trap] if trap else [])
         async with hf.Runtime(self.ledger, deps=shop, lease=lease_s) as runtime:
             ready()
             if approval:

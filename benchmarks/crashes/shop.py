@@ -29,7 +29,7 @@ class Trap:
 @dataclasses.dataclass(frozen=True)
 class Shop:
     path: Path
-    trap: Trap | None = None
+    traps: list[Trap] = dataclasses.field(default_factory=list)  # a list is no setting of deps
 
     def create(self) -> None:
         self._sql("PRAGMA journal_mode = WAL")
@@ -53,9 +53,9 @@ class Shop:
         return Counter(effect for (effect,) in rows)
 
     def _spring(self, when: str, effect: str) -> None:
-        if self.trap and (self.trap.when, self.trap.effect) == (when, effect):
+        for trap in (it for it in self.traps if (it.when, it.effect) == (when, effect)):
             # To this thread: after `os.kill` it could run on until another thread took the signal.
-            signal.raise_signal(self.trap.signal)
+            signal.raise_signal(trap.signal)
 
     def _sql(self, query: str, *values: str, wait_s: float = 60) -> list:
         with contextlib.closing(

@@ -26,7 +26,12 @@ async def test_an_agent_reads_and_gives_a_cited_answer():
     first, second = model.requests
     assert (first.messages[0].instructions, first.told) == (
         "Be exact.",
-        ['Fell?\n\nservice: "pay"'],
+        [
+            'Fell?\n\nservice: "pay"\n\n'
+            "Your answer is checked against what your tools return. Call counts first.\n"
+            'For `before`, first call counts with exactly service="pay", window="before".\n'
+            'For `after`, first call counts with exactly service="pay", window="after".'
+        ],
     )
     assert second.told == ['{"errors":10,"requests":1000}', '{"errors":6,"requests":600}']
 

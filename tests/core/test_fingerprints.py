@@ -91,5 +91,5 @@ def test_only_paths_that_both_have_count():
 
 def test_what_is_large_or_holds_itself_costs_little():
     loop = {}
-    loop |= {f"key{number}": loop for number in range(100)}
+    loop |= {f"key{number}": loop for number in range(MAX_PATHS)}
     assert len(of(loop)) == MAX_PATHS and of(list(range(10**6))) == {}

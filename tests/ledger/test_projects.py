@@ -187,7 +187,7 @@ def test_installed_flows_and_those_with_no_file_belong_to_the_program(machine, m
 
 def test_an_installed_command_has_the_project_of_its_environment(machine, monkeypatch):
     script = machine.write("app/.venv/bin/nightly", "")
-    monkeypatch.setattr(sys.modules["__main__"], "__file__", str(script))
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", str(script), raising=False)
     monkeypatch.delenv("PYTEST_CURRENT_TEST")
     monkeypatch.setattr(sys, "base_prefix", "/usr")
     monkeypatch.setattr(sys, "prefix", str(script.parents[1]))

@@ -34,7 +34,7 @@ async def _work(job: str, item: str = "") -> list[str]:
     job = world.program.jobs[job]
     world.provider.begun(BRANCH.get().step)
     SCOPE.set(attempt := Scope(handoff, tries=here.attempt - 1))
-    caller = handoff.caller.enter(job, item) if handoff else Caller(job).but(world=world)
+    caller = handoff.caller.enter(job, item, here.step) if handoff else Caller(job).but(world=world)
     if handoff:
         if earlier := handoff.attempts.get((job.id, item)):
             earlier.ended = True

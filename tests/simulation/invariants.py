@@ -71,7 +71,7 @@ class Invariants:
 
     def asked(self, item):
         """A run may diverge only if its code changed, or races a timer that is not recorded."""
-        if item.kind == "diverged" and not self._world.program.has_own_timers:
+        if item.kind == "diverged" and not item.cause and not self._world.program.has_own_timers:
             changed = any(process.release for process in self._world.processes)
             self._require(changed, "replays", f"{item.run} diverged under the same code")
 

@@ -45,9 +45,11 @@ class Caller:
             return f"{write.intent}{account}"
         return self._next(f"{self.path}{write.intent}{account}")
 
-    def enter(self, job, item):
+    def enter(self, job, item, step):
         """For a handoff that it makes."""
         inner, purpose = Caller(job), self._next(f"{_HANDOFF}{self.path}{job.id}{item}")
+        if self.world.program.has_own_timers:  # a resume may take a result that was first dropped
+            purpose = self.world.calls.setdefault(step, purpose)
         inner.world, inner.seen, inner.loops = self.world, {purpose}, self.loops
         inner.path = f"{purpose.removeprefix(_HANDOFF)}/"
         return inner

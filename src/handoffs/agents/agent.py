@@ -247,7 +247,8 @@ class Agent(ModelWorker[T]):
             step
         ):
             return []
-        first = f"Your answer is checked against what your tools return. Call {' and '.join(tools)} first."
+        first = "Your answer is checked against what your tools return. "
+        first += f"Call {' and '.join(tools)} first."
         return ["\n".join([first, *self.reads_to_make(step)])]
 
     def _parameters(self, tools: list[ToolDefinition], forced: bool) -> ModelRequestParameters:

@@ -12,6 +12,8 @@ import enum
 import functools
 import inspect
 import numbers
+import os
+import platform
 import re
 import types
 import uuid
@@ -33,6 +35,11 @@ SCALARS = (str, bytes, numbers.Number, enum.Enum, uuid.UUID, PurePath, datetime.
 _SEQUENCES = (list, tuple, set, frozenset)
 # Their objects hold what is new in every connection, such as a local port.
 _PLUMBING = ("asyncio", "uvloop", "socket", "ssl", "threading", "concurrent", "logging", "handoffs")
+# What code makes up: a UUID or a random token, a date with a time, Unix time.
+GENERATED = re.compile(
+    r"[0-9a-f]{8}-[0-9a-f-]{27}|(?=[0-9a-f]*[a-f])(?=[a-f]*\d)[0-9a-f]{8,}"
+    r"|\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*|(?<!\d)[12]\d{9}(?:\d{3}){0,3}(?:\.\d+)?(?!\d)"
+)
 _ABSENT = object()
 _NAME = re.compile(r"[A-Za-z_][\w-]{0,39}")
 
@@ -40,7 +47,7 @@ _NAME = re.compile(r"[A-Za-z_][\w-]{0,39}")
 def fingerprint(
     named: Mapping[str, Any], secrets: Secrets, settings_only: bool = False
 ) -> Fingerprint:
-    """With `settings_only`, lists, sets and the choice of a dict's keys are left out.
+    """With `settings_only`, lists, sets, labels and the choice of a dict's keys are left out.
 
     An object counts by its class and by what it was made with, and never by its lists, which are
     mostly its state.
@@ -68,6 +75,7 @@ def fingerprint(
             text = None
         else:
             text, inside = type(value).__name__, attributes(value)
+            inside = inside if settings_only else {**inside, **_labels(value)}
             is_setting = is_setting or not _is_record(type(value))
         if text is not None:
             found[path] = _hash(text, secrets)
@@ -141,7 +149,7 @@ def _stored(value: Any) -> Iterator[tuple[str, Any]]:
     """Only what the object itself holds: a property could do anything."""
     kind: type = type(value)
     names, is_derived = _constructor_names(kind), False
-    held = object.__getattribute__(value, "__dict__") if names and kind.__dictoffset__ else {}
+    held = _held_by(value)
     for name in names:
         for attribute, is_slot, default in _places_for(kind, name):
             part = getattr(value, attribute, _ABSENT) if is_slot else held.get(attribute, default)
@@ -154,6 +162,29 @@ def _stored(value: Any) -> Iterator[tuple[str, Any]]:
     for name in _names_in_constructor(kind) if is_derived else ():
         if name in held and name.lstrip("_") not in names and _may_lead_on(name, held[name]):
             yield name, held[name]
+
+
+def _labels(value: Any) -> dict[str, str]:
+    """Its public texts, such as a schema that was selected after it was made."""
+    return {
+        name: part
+        for name, part in list(_held_by(value).items())
+        if isinstance(part, str) and not name.startswith("_")
+        if not (GENERATED.search(part) or _names_this_process(part))
+    }
+
+
+def _names_this_process(text: str) -> bool:
+    """As a worker's id does, which differs wherever the run goes on."""
+    words = f"{re.escape(platform.node() or 'localhost')}|{os.getpid()}"
+    return bool(re.search(rf"(?<![^\W_])(?:{words})(?![^\W_])", text)) and "://" not in text
+
+
+def _held_by(value: Any) -> dict[str, Any]:
+    try:
+        return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
+    except AttributeError:
+        return {}
 
 
 @functools.lru_cache(maxsize=8192)
@@ -172,8 +203,10 @@ def _places_for(kind: type, name: str) -> list[tuple[str, bool, Any]]:
 
 def _may_lead_on(name: str, part: Any) -> bool:
     """Numbers, flags, collections and private texts are mostly state, or new in each object."""
-    if isinstance(part, str | PurePath):
-        return not name.startswith("_") or "://" in str(part) or isinstance(part, PurePath)
+    if isinstance(part, str):
+        return "://" in part or not (name.startswith("_") or _names_this_process(part))
+    if isinstance(part, PurePath):
+        return True
     return not (isinstance(part, (*SCALARS, *_SEQUENCES, Mapping)) or inspect.isroutine(part))
 
 

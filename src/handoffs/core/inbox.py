@@ -24,6 +24,7 @@ _NEXT_COMMAND: dict[ItemKind, str] = {
     "diverged": "`handoffs approve {id}` or `handoffs deny {id}`",
     "halt": "`handoffs answer {id} VALUE`, `handoffs extend {id}` or `handoffs cancel {run}`",
 }
+_IF_THE_SAME = ", or `handoffs resolve {id} --applied` to go on with the earlier write instead"
 
 
 class InboxItem(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -40,10 +41,11 @@ class InboxItem(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     step: str
     text: str
     asked_at: datetime
-    cause: str | None = None  # of a halt
+    cause: str | None = None  # of a halt, or of a retry that diverged
     about: Any = None
     schema: dict[str, Any] | None = None
     effect: str | None = None
+    repeats: str | None = None  # of a held write: the earlier effect that it may be
     action: str | None = None
     arguments: dict[str, Any] | None = None
     evidence: tuple[Fact, ...] = ()
@@ -56,7 +58,8 @@ class InboxItem(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def next_command(self) -> str:
-        return _NEXT_COMMAND[self.kind].format(id=self.id, run=shlex.quote(self.run))
+        command = _NEXT_COMMAND[self.kind] + (_IF_THE_SAME if self.repeats else "")
+        return command.format(id=self.id, run=shlex.quote(self.run))
 
 
 def action_of(name: str, arguments: dict[str, Any]) -> str:

@@ -40,6 +40,7 @@ class Reading(_Part, kw_only=True):
     version: str | None = None
     final: bool = False
     hearsay: bool = False
+    address: str = ""
 
 
 class RecordedCall(_Part, kw_only=True):

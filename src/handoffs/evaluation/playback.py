@@ -182,8 +182,7 @@ class Playback:
             _list_as_made(step, reused=call.reused or is_repeat)
         if step.target.kind == "source" and verdict.payload:
             step.told = told = _provenance(call, self._clock.datetime())
-            told.address = step.call.address
-            told.revision = step.run.next_revision(call.name, step.call)
+            told.revision = step.run.next_revision(call.name, step.call.plain, told.address)
             id = f"{step.run.id}/{step.id}"
             step.fact = told.fact(id, call.name, step.call.plain, verdict.payload.plain())
         step.handed = Evidence([step.handed, *call.rechecked])

@@ -107,6 +107,7 @@ class Ended(_Record):
     notes: tuple[str, ...] = ()
     abandoned: bool = False  # its caller stopped waiting and saw no outcome
     confidence: float | None = None  # its own word, which decides nothing
+    changed_deps: dict[str, str] | None = None  # keyed hashes of the entries that a tool set
 
 
 class Late(_Record):

@@ -118,8 +118,16 @@ class Desk:
         return packed
 
     async def resolve(self, id: str, applied: bool, value: Any, by: str | None) -> Delivery:
-        """Settle one send of an unknown effect, named by its inbox item or by its `send_id`."""
+        """Settle one send of an unknown effect, named by its inbox item or by its `send_id`.
+
+        For a held write, `applied` says that it is the earlier one.
+        """
         item = (await self.item(id))[0] if await self._store.cell(SPACE, id) else None
+        if item and item.repeats and applied and value is None:
+            await self._decide(id, ("approval",), "resolved", by, None)
+            earlier = await book.load(self._ledger, item.repeats)
+            assert earlier
+            return earlier
         if item and item.kind != "unknown":
             raise UsageError(f"{id} is of the kind {item.kind}. Run {item.next_command}.")
         if value is not None and not applied:

@@ -86,6 +86,8 @@ def ending_of(
         evidence = step.evidence()
     end.inference = step.inferred or (not step.backed and _only_drafted(step, end))
     end.confidence = step.confidence
+    if step.parent and step.parent.target.is_model and run.deps is not None:
+        end.changed_deps = run.deps_changes.since_last_look()
     return end, outcome_from(run.id, end, verdict.value if verdict else None, evidence, effects)
 
 

@@ -21,6 +21,7 @@ from handoffs.ledger.records import ID_VERSION, NEWS, ROOT, Decided, Ended, Late
 from handoffs.ledger.store import Put, RunRow, Verdict, Write
 from handoffs.runtime import queues
 from handoffs.runtime.branches import is_passive
+from handoffs.runtime.deps_changes import DepsChanges
 from handoffs.runtime.effects.tracker import RunEffects
 from handoffs.runtime.inbox import RunInbox
 from handoffs.runtime.replay import let_tasks_settle
@@ -89,6 +90,10 @@ class Run:
         return {}
 
     @functools.cached_property
+    def deps_changes(self) -> DepsChanges:
+        return DepsChanges(self)
+
+    @functools.cached_property
     def inbox(self) -> RunInbox:
         return RunInbox(self)
 
@@ -122,8 +127,8 @@ class Run:
     def _revisions(self) -> Counter[tuple[str, bytes]]:
         return Counter(log.fact.subject for log in self.history.steps.values() if log.fact)
 
-    def next_revision(self, source: str, call: Call) -> int:
-        self._revisions[subject := (source, canonical(call.plain) + call.address.encode())] += 1
+    def next_revision(self, source: str, scope: dict[str, Any], address: str) -> int:
+        self._revisions[subject := (source, canonical(scope) + address.encode())] += 1
         return self._revisions[subject]
 
     # Queues. A runner that performs one step for the run's owner answers these otherwise.

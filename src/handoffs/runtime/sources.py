@@ -113,7 +113,7 @@ class Source(FunctionTarget[T]):
                 left_s = round(until - told.as_of.timestamp(), 6)
                 told.max_age = left_s if told.max_age is None else min(told.max_age, left_s)
             told.hearsay |= any(fact.hearsay for fact in below)
-        told.revision = run.next_revision(self.name, step.call)
+        told.revision = run.next_revision(self.name, step.call.plain, told.address)
         step.fact = told.fact(
             f"{run.id}/{step.id}", self.name, step.call.plain, verdict.payload.plain()
         )

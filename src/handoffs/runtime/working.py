@@ -11,6 +11,7 @@ from handoffs.ledger.records import Late
 from handoffs.runtime.branches import BRANCH
 from handoffs.runtime.budgets import admit, is_new_handoff
 from handoffs.runtime.clock import Countdown
+from handoffs.runtime.effects.divergence import confirm_course
 from handoffs.runtime.faults import causes_of, describe
 from handoffs.runtime.results import Verdict
 
@@ -46,6 +47,8 @@ async def work(step: Step) -> None:
         if not step.closed:
             if step.is_parent:
                 step.close_children()
+                if step.due:
+                    await confirm_course(step)
             if not isinstance(returned, Verdict):
                 returned = await target.review(step, returned)
     except KeyboardInterrupt:

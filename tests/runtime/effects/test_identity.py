@@ -3,7 +3,9 @@
 import dataclasses
 import enum
 import functools
+import itertools
 import os
+import platform
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 
@@ -258,7 +260,21 @@ class WithClient:
         self._client = httpx.Client(base_url=f"https://{region}.cdn.example")
 
 
-@pytest.mark.parametrize("client", [WithUrl, WithPrivateUrl, WithClient])
+COUNT = itertools.count()
+
+
+class Selected:
+    def __init__(self):
+        self.session = os.urandom(16).hex() + "a1"
+        self.worker = f"{platform.node()}-{next(COUNT)}"
+
+
+def selected(region):
+    (client := Selected()).region = region
+    return client
+
+
+@pytest.mark.parametrize("client", [WithUrl, WithPrivateUrl, WithClient, selected])
 async def test_what_a_constructor_makes_of_its_arguments_is_the_destination(client):
     @hf.effect(context="cdn", key=lambda version: version)
     async def publish(version: str, cdn) -> None:

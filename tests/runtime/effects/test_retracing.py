@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 import handoffs as hf
+from handoffs.testing import ScriptedModel, tool_call
 from tests.runtime.effects.world import Bank, Lost, decide, inbox
 from tests.support import across_a_park, on_disk
 
@@ -58,7 +59,7 @@ async def test_the_person_hears_of_a_write_that_may_have_been_for_another_item()
     async def next_purchase() -> str:
         if log and blips:
             raise blips.pop()
-        return str(len(log) // 2)
+        return f"p{len(log) // 2}"
 
     @hf.worker(tools=[next_purchase, award, done], retries=1)
     async def drain():
@@ -70,7 +71,7 @@ async def test_the_person_hears_of_a_write_that_may_have_been_for_another_item()
     await hf.run(drain)
     [item] = await inbox()
     assert 'award(what="") was made by an earlier attempt, and not again' in item.text
-    assert log == ["award", "done0"]
+    assert log == ["award", "donep0"]
 
 
 @pytest.mark.parametrize("how", ["gather", "fan_out"])
@@ -222,7 +223,7 @@ async def test_an_equal_write_is_held_if_the_list_of_work_has_become_shorter(shr
     failed = []
     outcome = await (across_a_park(twice) if restart else hf.run(twice, id="parked"))
     if shrinks:
-        assert "a list that it read has since become shorter" in (await decide("approve")).text
+        assert "may since have read its result" in (await decide("approve")).text
         outcome = await hf.run(twice, id="parked")
     assert (outcome.status, log) == ("completed", ["creditann"] * 2)
 
@@ -258,3 +259,92 @@ async def test_a_write_that_is_ruled_out_while_a_sibling_waits_is_sent_again():
     await decide("resolve", False, kind="unknown")
     outcome = await hf.run(payroll, id="r")
     assert (outcome.value, sorted(bank.paid)) == (["completed"] * 2, ["a", "b"])
+
+
+@pytest.mark.parametrize(("verb", "status"), [("deny", "rejected"), ("approve", "completed")])
+async def test_a_retry_does_not_complete_unasked_on_a_write_that_may_have_been_undone(verb, status):
+    log = []
+    deploy, roll_back = recording(log, "deploy"), recording(log, "roll_back")
+
+    @hf.worker(tools=[deploy, roll_back], retries=1)
+    async def release():
+        await deploy()
+        if hf.current().attempt == 1:
+            await roll_back()
+            raise RuntimeError("unhealthy")
+
+    assert (await hf.run(release, id="r")).reason.code == "retry_diverged"
+    assert "That attempt then made roll_back" in (await decide(verb)).text
+    assert ((await hf.run(release, id="r")).status, log) == (status, ["deploy", "roll_back"])
+
+
+@pytest.mark.parametrize(
+    ("second", "answer", "paid"),
+    [(200, "approve", 2), (200, "resolve", 1), ("200.00", "approve", 2), (263, None, 1)],
+)
+async def test_an_equal_write_is_held_if_a_reading_has_moved_by_the_first(second, answer, paid):
+    bank, readings = Bank(), [second, 300]
+
+    @hf.source
+    async def owed():
+        return {"cents": readings.pop()}
+
+    @hf.worker(tools=[bank.pay, owed], retries=1)
+    async def sweep():
+        await owed()
+        receipt = await bank.pay("a", 100)
+        if hf.current().attempt == 1:
+            raise ConnectionError
+        return receipt
+
+    outcome = await hf.run(sweep, id="r")
+    if answer:
+        item = await decide(answer, *[True] * (answer == "resolve"))
+        assert f"`handoffs resolve {item.id} --applied` to go on with" in outcome.reason.message
+        outcome = await hf.run(sweep, id="r")
+    assert (outcome.value, len(bank.paid)) == (f"receipt {paid}", paid)
+
+
+async def test_a_person_can_say_that_a_reworded_write_is_the_earlier_one():
+    bank = Bank()
+
+    @hf.worker(tools=[bank.pay], retries=1)
+    async def clerk():
+        receipt = await bank.pay(f"try {hf.current().attempt}")
+        if hf.current().attempt == 1:
+            raise ConnectionError
+        await hf.ask("Go on?")
+        return receipt
+
+    await hf.run(clerk, id="parked")
+    await decide("resolve", True)
+    assert ((await across_a_park(clerk)).value, bank.paid) == ("receipt 1", ["try 1"])
+
+
+@pytest.mark.parametrize("is_fresh", [False, True])
+async def test_a_models_write_is_not_sent_unasked_once_a_change_to_its_deps_is_lost(is_fresh):
+    given = []
+
+    @hf.source
+    async def select(customer: str) -> None:
+        hf.current().deps["customer"] = customer
+
+    @hf.effect
+    async def coupon() -> None:
+        given.append(hf.current().deps["customer"])
+
+    turns = tool_call(select, customer="bob"), tool_call("wait"), tool_call(coupon), "ok"
+
+    @hf.flow
+    async def wait() -> str:
+        return await hf.ask("Go on?")
+
+    agent = hf.Agent(
+        "care", model=ScriptedModel(*turns, by_turn=True), tools=[select, wait, coupon]
+    )
+    deps = {"customer": "ann"}
+    await hf.run(agent, "Give bob a coupon.", id="r", deps=deps)
+    await decide("answer", "yes")
+    deps = {"customer": "ann"} if is_fresh else deps
+    outcome = await hf.run(agent, "Give bob a coupon.", id="r", deps=deps)
+    assert (outcome.reason.code, given) == (("diverged", []) if is_fresh else ("ok", ["bob"]))

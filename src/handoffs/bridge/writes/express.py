@@ -14,7 +14,7 @@ from handoffs.core.effects import Effect, Event
 from handoffs.core.inbox import action_of
 from handoffs.core.outcomes import Reason
 from handoffs.ledger.ledger import add_record
-from handoffs.ledger.records import ROOT, Ended, Moved, Opened, Start
+from handoffs.ledger.records import ID_VERSION, ROOT, Ended, Moved, Opened, Start
 from handoffs.ledger.store import Put, RunRow, Write
 from handoffs.runtime.effects import book
 from handoffs.runtime.effects.book import Delivery, Sender
@@ -28,7 +28,7 @@ class Express:
     ) -> None:
         self._within_s = within_s
         self._host, owner, now = host, host.owner, host.clock.now()
-        self._start = Start("", "effect", name, now, 0, call.payload)
+        self._start = Start("", "effect", name, now, 0, call.payload, id_version=ID_VERSION)
         self._row = RunRow(run, name, "running", 1, 1, owner.id, now, now)
         effect = Effect(
             id=effect_id,

@@ -108,7 +108,7 @@ def resolve(
     id
         The effect's id, from `handoffs inbox`.
     applied
-        It happened.
+        It happened. For a held write: it is the earlier one, whose result its caller gets.
     not_applied
         It did not happen and no longer can, so it may be sent again.
     value

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from handoffs.core.effects import Effect
+from handoffs.core.effects import APPLIED, Effect
 from handoffs.core.inbox import InboxItem, denial
 from handoffs.core.outcomes import Stop
 from handoffs.core.payloads import digest, encode
 from handoffs.runtime.effects import repeats
 from handoffs.runtime.effects.book import Delivery
-from handoffs.runtime.effects.identity import other_scope
+from handoffs.runtime.effects.identity import is_same_call, other_scope
 from handoffs.runtime.effects.recheck import Change, Recheck
 from handoffs.runtime.replay import let_tasks_settle
 from handoffs.runtime.steps import Step
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 class Approving:
     """`given` are the approvals in hand, which the write that sends the effect uses up."""
+
+    is_the_same_as: str | None = None  # the earlier effect that a person has said it is
 
     def __init__(
         self,
@@ -64,7 +66,15 @@ class Approving:
                 if item := step.run.inbox.standing(step, "approval", tag):
                     step.run.inbox.withdraw(item.id)
         step.scope_shown = self._asked
-        return await self._ask(delivery, text, self._tag, interruptible=bool(held))
+        same = self._likeliest(held)
+        return await self._ask(delivery, text, self._tag, interruptible=bool(held), repeats=same)
+
+    def _likeliest(self, held: Iterable[str]) -> str | None:
+        """The applied write for which a person may say that this one is only a repeat."""
+        now = self._step.run.effects.now
+        like = [now[id] for id in held if now[id].name == self._asked.name]
+        like = [it for it in like if is_same_call(it, self._asked)][:1] or like
+        return like[0].id if len(like) == 1 and like[0].state in APPLIED else None
 
     def _holds(self) -> dict[str, str]:
         held, now = repeats.holds(self._step, self._asked), self._step.run.effects.now
@@ -116,6 +126,8 @@ class Approving:
         item = await step.run.inbox.request(step, "approval", text, tag, **details)
         if item.state == "denied":
             raise _denied(item, effect.action)
+        if item.state == "resolved":
+            self.is_the_same_as = item.repeats
         self.given.append(item)
         return item.state == "approved"
 

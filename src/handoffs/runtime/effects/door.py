@@ -19,7 +19,7 @@ from handoffs.core.payloads import digest
 from handoffs.runtime.effects import book, identity, repeats, retracing
 from handoffs.runtime.effects.approving import Approving
 from handoffs.runtime.effects.book import Delivery, Sender
-from handoffs.runtime.effects.divergence import wait_for_replay
+from handoffs.runtime.effects.divergence import confirm_deps, wait_for_replay
 from handoffs.runtime.effects.recheck import Recheck
 from handoffs.runtime.effects.sending import Sending
 from handoffs.runtime.effects.settling import Settling
@@ -193,10 +193,12 @@ class Door:
         # forgets that item, which would then stay in the inbox for good.
         await self._run.host.desk.close_items(delivery)
         await wait_for_replay(step, self._own.action)
+        await confirm_deps(step, self._own.action)
         await self._recheck.narrow_contention()
         await self._recheck.contention.settle_rivals()
         approving = Approving(step, self._target, self._recheck, self._now_proposed)
         if not await approving.first(delivery):
+            self._id = approving.is_the_same_as or self._id
             return None
         if not approving.has_seen_changes and not approving.still_holds():
             return None

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING, Any
 
 from handoffs.core.effects import Effect
+from handoffs.core.fingerprints import GENERATED
 from handoffs.core.payloads import canonical
 
 if TYPE_CHECKING:
     from handoffs.runtime.steps import Step
 
-# A UUID or a random token, a date with a time, Unix time.
-_GENERATED = re.compile(
-    r"[0-9a-f]{8}-[0-9a-f-]{27}|(?=[0-9a-f]*[a-f])(?=[a-f]*\d)[0-9a-f]{8,}"
-    r"|\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*|(?<!\d)[12]\d{9}(?:\d{3}){0,3}(?:\.\d+)?(?!\d)"
-)
-
 
 def without_ids(effect: Effect) -> str:
-    return _GENERATED.sub("", f"{effect.action}{effect.key}")
+    return GENERATED.sub("", f"{effect.action}{effect.key}")
 
 
 def differ_only_in_new_ids(step: Step, one: Effect, other: Effect) -> bool:
@@ -27,7 +21,7 @@ def differ_only_in_new_ids(step: Step, one: Effect, other: Effect) -> bool:
     texts = [f"{each.action}{each.key}" for each in (one, other)]
     if texts[0] == texts[1] or without_ids(one) != without_ids(other):
         return False
-    pairs = [it for it in zip(*map(_GENERATED.findall, texts), strict=False) if it[0] != it[1]]
+    pairs = [it for it in zip(*map(GENERATED.findall, texts), strict=False) if it[0] != it[1]]
     for caller in step.lineage():
         listed = _listed_for(caller) if caller is not step else {}
         if any(listed.get(ours, set()) & listed.get(theirs, set()) for ours, theirs in pairs):
@@ -49,5 +43,5 @@ def _listed_for(caller: Step) -> dict[str, set[int]]:
 
 def _add(listed: dict[str, set[int]], plain: Any) -> None:
     text = canonical(plain).decode()
-    for found in _GENERATED.findall(text):
+    for found in GENERATED.findall(text):
         listed.setdefault(found, set()).add(hash(text))

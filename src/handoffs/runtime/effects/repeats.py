@@ -90,7 +90,7 @@ def note_outcome(child: Step, outcome: Outcome[object], is_seen: bool = True) ->
             retracing.note_waiver(child, effect)
     ways = routes.routes_below(child, (each.id for each in left)) if left else {}
     successors = retracing.successors(left) if left else {}
-    read = retracing.Lists(outcome.evidence)
+    read = retracing.FirstReadings(outcome.evidence, len(left))
     for effect in left:
         earlier = tally.unused.get(effect.id)
         if not (earlier and child.target.kind == "effect"):
@@ -214,7 +214,7 @@ def same_write(step: Step, own: Effect) -> str | None:
             and effect.state != "compensated"
             and is_same_call(effect, own)
             and routes.is_another_attempt(ours, unused.route)
-            and not retracing.has_list_shrunk(step, effect.id)
+            and not retracing.readings_show(step, effect.id)
         ):
             return effect.id
     last = next(model_writes(step), None)
@@ -229,8 +229,8 @@ def holds(step: Step, own: Effect) -> dict[str, str]:
     for earlier in _earlier(step, own):
         effect = earlier.effect
         if effect.id != own.id and _likeness(step, earlier, own) > earlier.unused.waived:
-            shrunk = is_same_call(effect, own) and retracing.has_list_shrunk(step, effect.id)
-            found.setdefault(effect.id, _warning(effect, earlier.unused, shrunk))
+            is_shown = is_same_call(effect, own) and retracing.readings_show(step, effect.id)
+            found.setdefault(effect.id, _warning(effect, earlier.unused, is_shown))
     for id, text in retracing.holds(step).items():
         found[id] = f"{found[id]} {text}" if id in found else text
     # In an order that a resume repeats, since a request is known by the writes that it names.
@@ -262,7 +262,7 @@ def _likeness(step: Step, earlier: _Earlier, own: Effect) -> int:
     return _FOLLOWS_UNKNOWN if is_next or is_same_work else _UNRELATED
 
 
-def _warning(effect: Effect, unused: Unused, shrunk: bool) -> str:
+def _warning(effect: Effect, unused: Unused, is_shown: bool) -> str:
     maker = unused.route[0]
     if effect.state in IN_DOUBT:
         return f"The earlier {effect.action} may or may not have happened."
@@ -272,10 +272,10 @@ def _warning(effect: Effect, unused: Unused, shrunk: bool) -> str:
         return f"{effect.action} was made in a task whose result was not taken."
     if maker.is_write:
         return f"{effect.action} was made, and its caller never saw the result."
-    if shrunk:
+    if is_shown:
         return (
-            f"{maker.name} already made {effect.action}, and a list that it read has since become "
-            "shorter. Allow this if it is for another item."
+            f"{maker.name} already made {effect.action}, and may since have read its result. "
+            "Allow this if it is meant as one more."
         )
     where = "in a handoff that did not complete"
     return f"{maker.name} already made {effect.action} {where}. {_NAME_THEM}"

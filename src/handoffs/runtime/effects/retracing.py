@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from handoffs.core.effects import UNWRITTEN, Effect
 from handoffs.core.facts import Evidence, Fact
 from handoffs.core.payloads import Payload, canonical
+from handoffs.core.quantities import has_moved_by
 from handoffs.runtime.effects.contention import reads_before
 
 if TYPE_CHECKING:
@@ -23,32 +24,27 @@ if TYPE_CHECKING:
 _ABSENT = (*UNWRITTEN, "compensated")
 
 
-class Lists:
-    """The lists that an attempt read, as it first found them."""
+class FirstReadings:
+    """The counts in an attempt's readings, as it first found them, and how many writes it made."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence = evidence
+    def __init__(self, evidence: Evidence, writes: int) -> None:
+        self._evidence, self._writes = evidence, writes
 
     @functools.cached_property
-    def _lengths(self) -> dict[tuple[str, bytes], int]:
-        oldest_last = sorted(self._evidence, key=lambda fact: fact.recency)
-        return {fact.subject: _rows_in(fact.value) for fact in oldest_last}
+    def _facts(self) -> dict[tuple[str, bytes], Fact]:
+        return {it.subject: it for it in sorted(self._evidence, key=lambda fact: fact.recency)}
 
-    def is_longer_than(self, fact: Fact) -> bool:
-        return self._lengths.get(fact.subject, 0) > _rows_in(fact.value)
-
-
-def _rows_in(plain: Any) -> int:
-    parts = plain.values() if isinstance(plain, dict) else [plain]
-    return sum(len(each) for each in parts if isinstance(each, list))
+    def differ_by_writes(self, fact: Fact, arguments: dict[str, Any]) -> bool:
+        before = self._facts.get(fact.subject)
+        return bool(before and has_moved_by(before.value, fact.value, arguments, self._writes))
 
 
-def has_list_shrunk(step: Step, id: str) -> bool:
-    """Whether an earlier attempt's write may have been for an item that is no longer listed."""
+def readings_show(step: Step, id: str) -> bool:
+    """Whether a retry has read the result of an earlier write, and so may mean another."""
     for attempt, parent in itertools.pairwise(step.lineage()):
-        if id in parent.tally.unused and (before := parent.tally.read_with.get(id)):
+        if id in parent.tally.unused and (first := parent.tally.read_with.get(id)):
             reads = reads_before(step) if attempt is not step else ()
-            return any(before.is_longer_than(each.fact) for each in reads)
+            return any(first.differ_by_writes(each.fact, step.call.plain) for each in reads)
     return False
 
 
@@ -101,14 +97,19 @@ def holds(step: Step) -> dict[str, str]:
         for id, name in effects.other_secret.items()
     }
     for attempt in step.lineage():
-        for id, reused in attempt.due.items():
-            if all(effects.now[it].state not in _ABSENT for it in (id, reused)):
-                found[id] = (
-                    f"{effects.now[reused].action} was made by an earlier attempt, and not again. "
-                    f"That attempt then made {effects.now[id].action}, which this one has not. "
-                    "Deny this if the first was needed again."
-                )
+        found |= left_out(attempt)
     return found
+
+
+def left_out(attempt: Step) -> dict[str, str]:
+    now = attempt.run.effects.now
+    return {
+        id: f"{now[reused].action} was made by an earlier attempt, and not again. That attempt "
+        f"then made {now[id].action}, which this one has not. If {now[reused].name} is needed "
+        "again, deny this and start a new run."
+        for id, reused in attempt.due.items()
+        if all(now[it].state not in _ABSENT for it in (id, reused))
+    }
 
 
 def note_waiver(step: Step, effect: Effect) -> None:

@@ -215,6 +215,8 @@ class Settling:
             with contextlib.suppress(Exception):  # a result that a person could not type anyway
                 schema = self._target.output.schema()
         problems = [each for each in (delivery.problem, self._problem) if each]
+        if self._is_running(delivery) and "still running" not in delivery.problem:
+            problems.append("Its sender is still running, so it may yet land")
         text = ". ".join(
             [f"{effect.action} may or may not have happened", *dict.fromkeys(problems)]
         )

@@ -104,7 +104,8 @@ class Shared:
         if version is None:
             version = self.versions.latest
             self._record(branch, reader, version)
-        reader.version = max(reader.version, version)
+        # A replay that has made fewer calls than its record must still see its own writes.
+        reader.version = version = max(reader.version, version)
         return version, recorded is not None
 
     def _record(self, branch: Branch, reader: Reader, version: int) -> None:
