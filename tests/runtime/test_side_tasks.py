@@ -1,12 +1,17 @@
 """A write whose task was given up on, or whose result `gather` dropped, is not made again."""
 
 import asyncio
+import concurrent.futures
 import contextlib
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import handoffs as hf
 from tests.runtime.effects.world import Bank, inbox
+from tests.support import until
 
 
 async def fail_after(event):
@@ -115,3 +120,38 @@ async def test_writes_whose_results_were_taken_can_be_made_again(how):
         await twice()
 
     assert ((await hf.run(flow)).status, bank.paid, await inbox()) == ("completed", ["a"] * 4, [])
+
+
+@pytest.mark.parametrize("how", ["to_thread", "Thread", "pool"])
+async def test_a_retry_after_giving_up_on_a_thread_is_held(how):
+    sent, go = [], threading.Event()
+
+    @hf.effect
+    def send() -> None:
+        sent.append(1)
+
+    def work():
+        send()
+        go.wait(30)
+
+    def give_up():
+        if how == "Thread":
+            (thread := threading.Thread(target=work)).start()
+        else:
+            future = ThreadPoolExecutor().submit(work)
+        while not sent:
+            time.sleep(0.01)
+        thread.join(0.2) if how == "Thread" else concurrent.futures.wait([future], 0.2)
+
+    @hf.flow
+    async def notify():
+        if how == "to_thread":
+            task = asyncio.create_task(asyncio.to_thread(work))
+            await until(lambda: sent)
+            await asyncio.wait([task], timeout=0.2)
+        else:
+            await asyncio.to_thread(give_up)
+        go.set()
+        await send()
+
+    assert ((await hf.run(notify)).status, sent) == ("input_required", [1])

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -26,10 +25,11 @@ from handoffs.runtime.clock import Timer
 from handoffs.runtime.effects import contention, repeats, retracing, routes
 from handoffs.runtime.effects.readings import Readings, note_write
 from handoffs.runtime.endings import ending_of, start_of
+from handoffs.runtime.forking import Forking
 from handoffs.runtime.reentry import REENTRY
 from handoffs.runtime.replay import ReplayOrder
 from handoffs.runtime.results import Verdict
-from handoffs.runtime.side_tasks import SideTask, WatchedTask, note_writer, side_tasks_of
+from handoffs.runtime.side_tasks import note_writer, side_tasks_of
 from handoffs.runtime.step_ids import take_id
 from handoffs.runtime.tally import WORK, Tally
 from handoffs.runtime.targets import Call, Target
@@ -52,7 +52,7 @@ class Closed(asyncio.CancelledError):
     through, so that a worker that timed out, parked or lost its run cannot carry on."""
 
 
-class Step(Waiting):
+class Step(Waiting, Forking):
     # Most steps are leaves that need none of these, so they start as shared defaults.
     attempt = 1
     next_attempt: Step | None = None
@@ -80,10 +80,8 @@ class Step(Waiting):
     _restart: Timer | None = None
     _order: ReplayOrder | None = None
     _replaying = False
-    has_side_tasks = False
     write_number = 0  # of an effect, among its caller's writes
     is_parent = False
-    side_tasks: tuple[SideTask, ...] = ()  # of its parent, in which it was begun
 
     def __init__(
         self, run: Run, caller: Branch | None, id: str, target: Target[Any], call: Call, tick: int
@@ -154,56 +152,6 @@ class Step(Waiting):
                     retracing.note_retraced(step, effect_id)
                 if self.target.kind == "effect" or effect_id not in step.writers:
                     step.writers[effect_id] = self
-
-    @functools.cached_property
-    def recorded_places(self) -> dict[tuple[str, str], list[int]]:
-        """The places that its tasks had, by their path without the place and their arguments."""
-        found: dict[tuple[str, str], set[int]] = {}
-        for child in self.log.children if self.log else ():
-            for stem, tasks in (child.start.forks or {}).items():
-                for place, arguments in tasks:
-                    found.setdefault((stem, arguments), set()).add(place)
-        return {task: sorted(places, reverse=True) for task, places in found.items()}
-
-    @functools.cached_property
-    def new_forks(self) -> list[tuple[str, int, str]]:
-        """The same of its tasks that the ledger does not have yet."""
-        return []
-
-    def forks_to_record(self) -> dict[str, list[tuple[int, str]]] | None:
-        if not vars(self).get("new_forks"):
-            return None
-        forks, self.new_forks, by_stem = self.new_forks, [], defaultdict(list)
-        for stem, place, arguments in forks:
-            by_stem[stem].append((place, arguments))
-        return by_stem
-
-    @functools.cached_property
-    def tasks(self) -> set[asyncio.Task[Any]]:
-        """The live tasks that its code has created."""
-        return set()
-
-    @functools.cached_property
-    def threads(self) -> set[int]:
-        """The threads that its code has started and that are running."""
-        return set()
-
-    @functools.cached_property
-    def unawaited(self) -> list[Any]:
-        """Calls of `def` tools that its async code has made and not yet awaited."""
-        return []
-
-    def adopt(self, task: asyncio.Task[Any], creator: Branch, branch: Branch | None) -> None:
-        if branch:
-            self.tasks.add(task)
-            task.add_done_callback(self.tasks.discard)
-        if self.runs_users_code:
-            WatchedTask(creator, branch, task)
-
-    @property
-    def runs_users_code(self) -> bool:
-        """A model's tasks and threads are its framework's, or our own."""
-        return self.target.kind in ("flow", "worker") and not self.target.is_model
 
     def lineage(self) -> Iterator[Step]:
         step: Step | None = self

@@ -15,6 +15,7 @@ import pytest
 
 import handoffs as hf
 from tests.runtime.effects.world import states
+from tests.support import refusing
 
 # It lands once the file `go` is there.
 SHELL = "while [ ! -e go ]; do sleep 0.02; done; echo x >> landed"
@@ -134,3 +135,28 @@ def test_such_a_command_gets_the_rest_of_its_time_before_a_person_is_asked():
     statuses = [status_of("subprocess", "sleep 3; echo x >> landed", 50) for _ in range(2)]
 
     assert (statuses, Path("started").read_text(), landed()) == (["", "completed"], "x\n", 1)
+
+
+async def test_such_work_is_remembered_when_the_ledger_cannot_be_told_of_it(ledger):
+    entered = []
+
+    @hf.effect(settle=0.05, timeout=1)
+    async def pay() -> None:
+        entered.append(1)
+        threading.Thread(target=land).start()
+        raise ConnectionError
+
+    pay.read_back(lambda: landed() or None)
+    async with hf.Runtime() as runtime:
+        with refusing(ledger, "still running"), pytest.raises(hf.LedgerError):
+            await runtime.outcome(await runtime.start(pay, id="r"))
+        assert (states(await runtime.resume("r", pay)), entered) == (["unknown"], [1])
+
+
+async def test_the_inbox_says_that_a_sender_which_timed_out_is_still_running():
+    pay = hf.effect(timeout=0.1)(land)
+    async with hf.Runtime() as runtime:
+        await runtime.outcome(await runtime.start(pay))
+        [item] = await runtime.inbox()
+        Path("go").touch()
+    assert "Its sender is still running, so it may yet land" in item.text

@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 
 import pytest
@@ -160,3 +161,29 @@ async def test_a_compensation_can_need_approval():
     await decide("approve")
     assert (await hf.run(flow, id="r")).value == ['pay(order="a", amount=1)']
     assert len(bank.refunded) == 1
+
+
+async def test_a_resume_undoes_what_it_first_set_out_to_though_more_has_ended_since():
+    undone, may_end = [], asyncio.Event()
+
+    @hf.effect
+    async def book(seat: str) -> None:
+        if seat == "slow":
+            await may_end.wait()
+
+    @book.compensate(approval=True)
+    async def cancel(seat: str) -> None:
+        undone.append(seat)
+
+    @hf.flow
+    async def trip():
+        slow = asyncio.create_task(book("slow"))
+        await book("fast")
+        if may_end.is_set():
+            await slow
+        asyncio.get_running_loop().call_soon(may_end.set)
+        return (await hf.compensate()).status
+
+    await hf.run(trip, id="r")
+    await decide("approve")
+    assert ((await hf.run(trip, id="r")).value, undone) == ("completed", ["fast"])

@@ -3,7 +3,7 @@
 import contextlib
 
 from handoffs.core.effects import APPLIED, IN_DOUBT
-from handoffs.runtime import steps
+from handoffs.runtime import forking
 from handoffs.runtime.effects import identity, lookalikes, repeats, routes
 from handoffs.runtime.effects.contention import Contention
 from handoffs.runtime.side_threads import WatchedThread
@@ -126,7 +126,7 @@ def fresh_ids_held():
 
 @mutation("at most once", _retried(lambda how: how.startswith(("gather", "shield", "wait("))))
 def dropped_task_held():
-    yield returning(steps, "WatchedTask")
+    yield returning(forking, "WatchedTask")
 
 
 @mutation("at most once", _retried("Thread", patience=_is_short))
