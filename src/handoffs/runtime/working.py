@@ -84,11 +84,12 @@ async def _take_slot(step: Step) -> None:
     step.ticket = ticket = step.target.ticket(step.run, step.call, step)
     # A recheck reads in its effect's slot, and a source that calls itself in its own.
     may_borrow = not step.target.gate or (step.parent and step.parent.effect)
-    if not (may_borrow and ticket.holders_above()):
+    lender = next(iter(ticket.holders_above()), None) if may_borrow else None
+    if lender and not (step.target.gate and lender.borrowers):
+        await ticket.borrow(lender)
+    else:
         await ticket.take()
         step.slots += (ticket,)
-    else:
-        await ticket.wait_out_pause()
 
 
 async def _perform_run(step: Step) -> Any:

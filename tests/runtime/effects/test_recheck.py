@@ -1,5 +1,6 @@
 """Evidence that grows old between the reading and the write."""
 
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -191,3 +192,34 @@ async def test_a_worker_whose_write_went_ahead_on_a_reading_that_it_never_saw_is
     shop.bank.pay.still_valid(lambda evidence: True)
     work = hf.worker(tools=[shop.source, shop.bank.pay])(shop.flow.__wrapped__)
     assert ((await shop.run(work)).status, shop.bank.paid) == ("stale", ["a"])
+
+
+async def test_a_recheck_that_timed_out_keeps_its_effects_slot_until_its_thread_ends():
+    gate, clock, go, inside = hf.Gate("bank", 1), JumpClock(), threading.Event(), []
+
+    @hf.source(gate=gate, max_age=60, timeout=0.2)
+    def balance() -> int:
+        inside.append("read")
+        if len(inside) == 2:
+            go.wait(30)
+            inside.append("ended")
+        return 1
+
+    @hf.effect(gate=gate)
+    async def pay() -> None:
+        pass
+
+    @hf.source(gate=gate)
+    async def other() -> None:
+        inside.append("other")
+
+    @hf.flow
+    async def checkout():
+        await balance()
+        clock.jump(100)
+        assert (await hf.handoff(pay)).status == "stale"
+        threading.Timer(0.2, go.set).start()
+        await other()
+
+    await hf.run(checkout, clock=clock)
+    assert inside == ["read", "read", "ended", "other"]

@@ -34,6 +34,8 @@ class Ticket:
     _over = False
     _woken: asyncio.Event | None = None
     _timer_set = False
+    _lender: Ticket | None = None
+    borrowers = 0  # calls at work in its slot, which a thread may still be after its time-out
 
     def __init__(self, run: Run, gate: Gate, name: str, step: Step | None, weight: int = 1) -> None:
         if not isinstance(weight, int) or not 0 <= weight <= gate.capacity:
@@ -61,7 +63,18 @@ class Ticket:
         if error:
             self.pause_for(error)
         self._over = True
-        self.give_back()
+        if not self.borrowers:
+            self.give_back()
+        if lender := self._lender:
+            self._lender = None
+            lender.borrowers -= 1
+            if lender._over:
+                lender.end()
+
+    async def borrow(self, lender: Ticket) -> None:
+        self._lender = lender
+        lender.borrowers += 1
+        await self.wait_out_pause()
 
     def pause_for(self, error: BaseException) -> None:
         if (wait_s := push_back(error, self.run.clock.now())) is not None:
