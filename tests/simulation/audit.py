@@ -97,6 +97,9 @@ class Audit:
                 world.invariants.asked(item)
                 world.person.notice(item.id)
 
+    def has_sent_below(self, step):
+        return any(step in self.lineage(f"{it.run}/{it.step}") for it in self.effects.values())
+
     def lineage(self, step):
         while step:
             yield step

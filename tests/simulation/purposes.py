@@ -48,8 +48,10 @@ class Caller:
     def enter(self, job, item, step):
         """For a handoff that it makes."""
         inner, purpose = Caller(job), self._next(f"{_HANDOFF}{self.path}{job.id}{item}")
-        if self.world.program.has_own_timers:  # a resume may take a result that was first dropped
-            purpose = self.world.calls.setdefault(step, purpose)
+        # A resume may take a result that was first dropped. What has been sent keeps its purpose.
+        if self.world.program.has_own_timers and self.world.audit.has_sent_below(step):
+            purpose = self.world.calls[step]
+        self.world.calls[step] = purpose
         inner.world, inner.seen, inner.loops = self.world, {purpose}, self.loops
         inner.path = f"{purpose.removeprefix(_HANDOFF)}/"
         return inner
