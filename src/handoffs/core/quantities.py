@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, TypeAlias
+
+from handoffs.core.payloads import canonical
 
 Place: TypeAlias = tuple[str | int, ...]
 
@@ -16,19 +19,26 @@ _DECIMAL = re.compile(r"-?\d{1,20}(?:\.\d{1,20})?")
 
 
 def has_moved_by(old: Any, new: Any, arguments: Any, writes: int) -> bool:
-    """Whether a list is shorter, or a number or a length differs by up to `writes` steps.
+    """Whether a list has lost a row, or a number or a length differs by up to `writes` steps.
 
     A step is one, or an amount among the writes' arguments.
     """
+    if _rows(old) - _rows(new):
+        return True
     before, steps = _quantities(old), {Decimal(1), *map(abs, _quantities(arguments).values())}
     for place, now in _quantities(new).items():
         change = now - before.get(place, now)
-        if change < 0 and place[-1:] == (_LENGTH,):
-            return True
         counts = (abs(change) / step for step in steps if step and change)
         if any(count <= writes and count == int(count) for count in counts):
             return True
     return False
+
+
+def _rows(plain: Any) -> Counter[bytes]:
+    """Those of a list, or of the lists in an object. A series of measurements has none."""
+    lists = plain.values() if isinstance(plain, dict) else [plain]
+    rows = (row for each in lists if isinstance(each, list) for row in each)
+    return Counter(canonical(row) for row in rows if not isinstance(row, float))
 
 
 def _quantities(plain: Any) -> dict[Place, Decimal]:

@@ -21,6 +21,7 @@ from handoffs.core.fingerprints import SCALARS, attributes
 
 if TYPE_CHECKING:
     from handoffs.runtime.effects.contention import Read
+    from handoffs.runtime.effects.retracing import LaterWrite
     from handoffs.runtime.side_tasks import SideTask
     from handoffs.runtime.steps import Step
 
@@ -41,6 +42,7 @@ class Branch:
     may_outlive = False  # it is a thread, which belongs to no run once its step has ended
     is_shared = False  # by the tasks of another event loop
     progress = 0  # the calls and tasks that it has made
+    later_writes: tuple[LaterWrite, ...] = ()
     side_tasks: tuple[SideTask, ...] = ()  # of its step, in which it runs; innermost first
 
     def __init__(self, step: Step, path: str = "", aside: bool = False) -> None:

@@ -86,8 +86,8 @@ def ending_of(
         evidence = step.evidence()
     end.inference = step.inferred or (not step.backed and _only_drafted(step, end))
     end.confidence = step.confidence
-    if step.parent and step.parent.target.is_model and run.deps is not None:
-        end.changed_deps = run.deps_changes.since_last_look()
+    if step.parent and step.parent.target.is_model and run.deps_changes:
+        end.changed_deps = run.deps_changes.since_last_look(step.target.is_undecorated)
     return end, outcome_from(run.id, end, verdict.value if verdict else None, evidence, effects)
 
 

@@ -21,7 +21,6 @@ from handoffs.ledger.records import ID_VERSION, NEWS, ROOT, Decided, Ended, Late
 from handoffs.ledger.store import Put, RunRow, Verdict, Write
 from handoffs.runtime import queues
 from handoffs.runtime.branches import is_passive
-from handoffs.runtime.deps_changes import DepsChanges
 from handoffs.runtime.effects.tracker import RunEffects
 from handoffs.runtime.inbox import RunInbox
 from handoffs.runtime.replay import let_tasks_settle
@@ -35,6 +34,7 @@ if TYPE_CHECKING:
     from handoffs.core.effects import Effect
     from handoffs.core.facts import Evidence
     from handoffs.runtime.caching import RunCache
+    from handoffs.runtime.deps_changes import DepsChanges
     from handoffs.runtime.host import Host
 
 # When all steps wait for a person but some task is busy with a timer or I/O of its own, the run
@@ -57,6 +57,7 @@ class Run:
     queue = ""  # the one for which a runner drives it
     away: queues.Away | None = None  # only on a queue
     parks_asleep = False
+    deps_changes: DepsChanges | None = None  # from when an agent begins, if the run has deps
     _conditions: Sequence[Put] = ()  # of each write, besides the fence
     _stopped: BaseException | None = None
     _has_news = False
@@ -88,10 +89,6 @@ class Run:
     def former_addresses(self) -> dict[str, str]:
         """For the address of a call in this execution, the one that its records have."""
         return {}
-
-    @functools.cached_property
-    def deps_changes(self) -> DepsChanges:
-        return DepsChanges(self)
 
     @functools.cached_property
     def inbox(self) -> RunInbox:

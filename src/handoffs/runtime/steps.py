@@ -149,7 +149,7 @@ class Step(Waiting, Forking):
                 if step.parent.has_side_tasks:
                     note_writer(step, effect_id)
                 if effect_id in step.parent.tally.unused and effect_id not in step.writers:
-                    retracing.note_retraced(step, effect_id)
+                    retracing.note_retraced(step, self, effect_id)
                 if self.target.kind == "effect" or effect_id not in step.writers:
                     step.writers[effect_id] = self
 

@@ -116,6 +116,7 @@ class Target(Generic[T_co]):
     is_async = True
     is_model = False  # a model chooses its calls
     runs_code = False  # beside its model, so only a call with `model_writes` is the model's
+    is_undecorated = False  # it stands for a framework's own tool
     is_write = False  # calling it is calling its effect of the same name
     variant = ""  # the side of a split that it is
     on_wait: Callable[[Any], object] | None = None

@@ -11,6 +11,7 @@ from handoffs.ledger.records import Late
 from handoffs.runtime.branches import BRANCH
 from handoffs.runtime.budgets import admit, is_new_handoff
 from handoffs.runtime.clock import Countdown
+from handoffs.runtime.deps_changes import DepsChanges
 from handoffs.runtime.effects.divergence import confirm_course
 from handoffs.runtime.faults import causes_of, describe
 from handoffs.runtime.results import Verdict
@@ -35,6 +36,8 @@ async def work(step: Step) -> None:
         admit(step)
         if run.stand_in:  # before anything is asked of the target, even a slot
             target = run.stand_in(step)
+        if target.is_model and run.deps is not None:
+            run.deps_changes = run.deps_changes or DepsChanges(run)
         if run.has_waited:
             await step.retake_slots()
         if target.kind == "source" or (target.gate and target.holds_slot):

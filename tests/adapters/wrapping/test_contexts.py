@@ -5,9 +5,11 @@ import dataclasses
 import pytest
 from agents import RunContextWrapper
 from langchain.tools import ToolRuntime
-from pydantic_ai import RunContext
+from pydantic_ai import Agent, RunContext
 
 import handoffs as hf
+from handoffs.adapters.pydantic_ai import wrap
+from handoffs.testing import ScriptedModel, tool_call
 from tests.adapters.wrapping.clerks import after_approval
 from tests.adapters.wrapping.frameworks import ADAPTED, LangChain, OpenAIAgents, PydanticAI
 from tests.providers import call
@@ -62,3 +64,24 @@ async def test_a_frameworks_context_is_the_same_after_a_park_and_in_another_run(
         ("rejected", "conflict"),
         ["a"],
     )
+
+
+@pytest.mark.parametrize("is_fresh", [False, True])
+async def test_a_cart_that_a_tool_filled_in_the_deps_is_not_lost_in_silence(is_fresh):
+    turns = tool_call("add", item="tea"), tool_call("checkout"), "ok"
+    agent, orders = Agent(ScriptedModel(*turns, by_turn=True)), []
+
+    @agent.tool
+    async def add(ctx: RunContext, item: str) -> None:
+        ctx.deps["cart"].append(item)
+
+    @agent.tool
+    @hf.effect(context="ctx", approval=True)
+    async def checkout(ctx: RunContext) -> None:
+        orders.append(list(ctx.deps["cart"]))
+
+    deps = {"cart": []}
+    await hf.run(wrap(agent), "Buy tea.", id="r", deps=deps)
+    await decide("approve")
+    outcome = await hf.run(wrap(agent), "Buy tea.", id="r", deps={"cart": []} if is_fresh else deps)
+    assert (outcome.reason.code, orders) == (("diverged", []) if is_fresh else ("ok", [["tea"]]))

@@ -198,19 +198,20 @@ async def test_a_resolved_write_is_reopened_whatever_its_siblings_did_meanwhile(
 
 
 @pytest.mark.parametrize("restart", [False, True])
-@pytest.mark.parametrize("shrinks", [False, True])
-async def test_an_equal_write_is_held_if_the_list_of_work_has_become_shorter(shrinks, restart):
+@pytest.mark.parametrize("shrinks", [False, True, "a page"])
+async def test_an_equal_write_is_held_if_the_list_of_work_has_lost_a_row(shrinks, restart):
     log = []
     credit = recording(log, "credit")
 
     @hf.source
     async def owed() -> list[str]:
-        return ["ann", "ann"][len(log) * shrinks :]
+        return ["o1", "o2", "o3" * (shrinks == "a page")][len(log) * bool(shrinks) :][:2]
 
     @hf.worker(tools=[credit, owed])
     async def settle_up():
-        for user in await owed():
-            await credit(user)
+        for order in await owed():
+            if order in ("o1", "o2"):
+                await credit("ann")
             if not failed:
                 raise failed.append(ConnectionError()) or failed[0]
 
@@ -348,3 +349,51 @@ async def test_a_models_write_is_not_sent_unasked_once_a_change_to_its_deps_is_l
     deps = {"customer": "ann"} if is_fresh else deps
     outcome = await hf.run(agent, "Give bob a coupon.", id="r", deps=deps)
     assert (outcome.reason.code, given) == (("diverged", []) if is_fresh else ("ok", ["bob"]))
+
+
+@pytest.mark.parametrize(("between", "is_held"), [("web", True), ("trying again", False)])
+async def test_an_equal_write_is_held_if_its_caller_may_have_undone_the_first(between, is_held):
+    log = []
+    create, dns, clean_up = (recording(log, it, it == "dns") for it in ("create", "dns", "clean"))
+
+    @hf.worker(tools=[create, dns])
+    async def provision():
+        await create("web")
+        await dns("web")
+
+    @hf.flow
+    async def launch():
+        await hf.handoff(provision)
+        await clean_up(between)
+        await provision()
+
+    outcome = await hf.run(launch, id="r")
+    if is_held:
+        assert 'clean(what="web") may since have undone it' in (await decide("approve")).text
+        outcome = await hf.run(launch, id="r")
+    assert (outcome.status, log.count("createweb")) == ("completed", 1 + is_held)
+
+
+@pytest.mark.parametrize("fails_in", ["dump", "store"])
+async def test_a_write_on_what_a_retry_read_between_two_reused_writes_is_held(fails_in):
+    log = []
+    freeze, thaw, store = (recording(log, it, it == fails_in) for it in ("freeze", "thaw", "store"))
+
+    @hf.source
+    async def dump(attempt: int) -> str:
+        if (fails_in, attempt) == ("dump", 1):
+            raise ConnectionError
+        return "data"
+
+    @hf.worker(tools=[freeze, thaw, store, dump], retries=1)
+    async def back_up():
+        await freeze()
+        try:
+            data = await dump(hf.current().attempt if fails_in == "dump" else 0)
+        finally:
+            await thaw()
+        await store(data)
+
+    outcome = await hf.run(back_up)
+    assert ("and this one has read since" in outcome.reason.message) == (fails_in == "dump")
+    assert ("storedata" in log) == (fails_in == "store")

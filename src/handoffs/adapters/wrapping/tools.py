@@ -90,6 +90,8 @@ def _positions(function: Callable[..., Any], count: int) -> list[str]:
 class StandIn(Target[Any]):
     """The target of an undecorated tool. Each call brings the way to make it."""
 
+    is_undecorated = True
+
     def bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: Secrets, deps: Any
     ) -> Call:

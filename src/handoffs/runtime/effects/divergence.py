@@ -33,9 +33,9 @@ async def wait_for_replay(step: Step, action: str, only_above: bool = False) -> 
 async def confirm_deps(step: Step, action: str) -> None:
     """A model's write may go elsewhere if a replay has skipped a tool that changed the deps."""
     run = step.run
-    if run.deps is None or not (step.parent and step.parent.target.is_model):
+    if not run.deps_changes or not (step.parent and step.parent.target.is_model):
         return
-    while tools := ", ".join(run.deps_changes.lost()):
+    while tools := ", ".join(sorted(set(run.deps_changes.lost.values()))):
         text = (
             f"{tools} had changed the run's deps in place, and a resume does not do that again. "
             f"Allow {action} only if it does not depend on that. Pass such values as arguments."

@@ -88,6 +88,8 @@ def note_outcome(child: Step, outcome: Outcome[object], is_seen: bool = True) ->
         if effect.waives:
             _note_waiver(child, effect)
             retracing.note_waiver(child, effect)
+    if tally.unused and is_completed and (made := _last_made(outcome)):
+        retracing.note_later_write(child, made.action)
     ways = routes.routes_below(child, (each.id for each in left)) if left else {}
     successors = retracing.successors(left) if left else {}
     read = retracing.FirstReadings(outcome.evidence, len(left))
@@ -101,6 +103,11 @@ def note_outcome(child: Step, outcome: Outcome[object], is_seen: bool = True) ->
             unused.successor = successors.get(effect.id, earlier.successor if earlier else "")
             tally.add_unused(effect, unused)
             tally.read_with.setdefault(effect.id, read)
+
+
+def _last_made(outcome: Outcome[object]) -> Effect | None:
+    made = (it for it in reversed(outcome.effects) if it.state in APPLIED and not it.reused)
+    return next((it for it in made if not it.contained), None)
 
 
 def _note_waiver(child: Step, effect: Effect) -> None:
@@ -214,7 +221,7 @@ def same_write(step: Step, own: Effect) -> str | None:
             and effect.state != "compensated"
             and is_same_call(effect, own)
             and routes.is_another_attempt(ours, unused.route)
-            and not retracing.readings_show(step, effect.id)
+            and not retracing.doubt_about(step, effect.id)
         ):
             return effect.id
     last = next(model_writes(step), None)
@@ -229,8 +236,8 @@ def holds(step: Step, own: Effect) -> dict[str, str]:
     for earlier in _earlier(step, own):
         effect = earlier.effect
         if effect.id != own.id and _likeness(step, earlier, own) > earlier.unused.waived:
-            is_shown = is_same_call(effect, own) and retracing.readings_show(step, effect.id)
-            found.setdefault(effect.id, _warning(effect, earlier.unused, is_shown))
+            doubt = retracing.doubt_about(step, effect.id) if is_same_call(effect, own) else ""
+            found.setdefault(effect.id, _warning(effect, earlier.unused, doubt))
     for id, text in retracing.holds(step).items():
         found[id] = f"{found[id]} {text}" if id in found else text
     # In an order that a resume repeats, since a request is known by the writes that it names.
@@ -262,7 +269,7 @@ def _likeness(step: Step, earlier: _Earlier, own: Effect) -> int:
     return _FOLLOWS_UNKNOWN if is_next or is_same_work else _UNRELATED
 
 
-def _warning(effect: Effect, unused: Unused, is_shown: bool) -> str:
+def _warning(effect: Effect, unused: Unused, doubt: str) -> str:
     maker = unused.route[0]
     if effect.state in IN_DOUBT:
         return f"The earlier {effect.action} may or may not have happened."
@@ -272,10 +279,9 @@ def _warning(effect: Effect, unused: Unused, is_shown: bool) -> str:
         return f"{effect.action} was made in a task whose result was not taken."
     if maker.is_write:
         return f"{effect.action} was made, and its caller never saw the result."
-    if is_shown:
+    if doubt:
         return (
-            f"{maker.name} already made {effect.action}, and may since have read its result. "
-            "Allow this if it is meant as one more."
+            f"{maker.name} already made {effect.action}, {doubt}. Allow this if it is needed again."
         )
     where = "in a handoff that did not complete"
     return f"{maker.name} already made {effect.action} {where}. {_NAME_THEM}"

@@ -10,10 +10,11 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from handoffs.core.effects import UNWRITTEN, Effect
 from handoffs.core.facts import Evidence, Fact
+from handoffs.core.items import Identifiers
 from handoffs.core.payloads import Payload, canonical
 from handoffs.core.quantities import has_moved_by
 from handoffs.runtime.effects.contention import reads_before
@@ -22,10 +23,11 @@ if TYPE_CHECKING:
     from handoffs.runtime.steps import Step
 
 _ABSENT = (*UNWRITTEN, "compensated")
+_LATER_WRITES_KEPT = 16
 
 
 class FirstReadings:
-    """The counts in an attempt's readings, as it first found them, and how many writes it made."""
+    """An attempt's readings, as it first found them, and how many writes it made."""
 
     def __init__(self, evidence: Evidence, writes: int) -> None:
         self._evidence, self._writes = evidence, writes
@@ -34,18 +36,44 @@ class FirstReadings:
     def _facts(self) -> dict[tuple[str, bytes], Fact]:
         return {it.subject: it for it in sorted(self._evidence, key=lambda fact: fact.recency)}
 
+    def lacks(self, fact: Fact) -> bool:
+        return fact.subject not in self._facts
+
     def differ_by_writes(self, fact: Fact, arguments: dict[str, Any]) -> bool:
         before = self._facts.get(fact.subject)
         return bool(before and has_moved_by(before.value, fact.value, arguments, self._writes))
 
 
-def readings_show(step: Step, id: str) -> bool:
-    """Whether a retry has read the result of an earlier write, and so may mean another."""
+class LaterWrite(NamedTuple):
+    """A child that wrote and completed, while its caller had unused writes."""
+
+    tick: int
+    name: str
+    arguments: Identifiers
+    action: str
+
+
+def note_later_write(child: Step, action: str) -> None:
+    assert child.caller
+    arguments = Identifiers.of(child.call.plain)
+    write = LaterWrite(child.since, child.target.name, arguments, action)
+    child.caller.later_writes = (*child.caller.later_writes, write)[-_LATER_WRITES_KEPT:]
+
+
+def doubt_about(step: Step, id: str) -> str:
+    """Why a retry may mean an equal write as one more. Empty if nothing suggests that."""
     for attempt, parent in itertools.pairwise(step.lineage()):
-        if id in parent.tally.unused and (first := parent.tally.read_with.get(id)):
-            reads = reads_before(step) if attempt is not step else ()
-            return any(first.differ_by_writes(each.fact, step.call.plain) for each in reads)
-    return False
+        unused, first = parent.tally.unused.get(id), parent.tally.read_with.get(id)
+        if not (unused and first and attempt.caller) or attempt is step:
+            continue
+        if any(first.differ_by_writes(it.fact, step.call.plain) for it in reads_before(step)):
+            return "and may since have read its result"
+        own = Identifiers.of(step.call.plain)
+        for write in attempt.caller.later_writes:
+            is_between = write.tick > unused.tick and write.name != attempt.target.name
+            if is_between and (not own.values or write.arguments.is_about(own)):
+                return f"and {write.action} may since have undone it"
+    return ""
 
 
 def successors(effects: Iterable[Effect]) -> dict[str, str]:
@@ -54,15 +82,31 @@ def successors(effects: Iterable[Effect]) -> dict[str, str]:
     return dict(itertools.pairwise(ids))
 
 
-def note_retraced(attempt: Step, id: str) -> None:
-    """An attempt stands for a write that its caller has from an earlier one."""
+def note_retraced(attempt: Step, step: Step, id: str) -> None:
+    """By `step`, an attempt stands for a write that its caller has from an earlier one."""
     assert attempt.parent
     unused, now = attempt.parent.tally.unused[id], attempt.run.effects.now
-    reused = attempt.due.pop(id, None) or (id if now[id].key is None else None)
+    reused = attempt.due.pop(id, None)
+    if reused and _has_read_anew(attempt, step, reused):
+        attempt.due[id] = reused
+    reused = reused or (id if now[id].key is None else None)
     if reused and unused.successor and unused.successor not in attempt.writers:
         attempt.due[unused.successor] = reused
     if attempt.run.history.items:  # a hold may have become needless
         attempt.run.inbox.interrupt()
+
+
+def _has_read_anew(attempt: Step, step: Step, reused: str) -> bool:
+    """Whether its code has read, since a reused write, what the earlier attempt did not.
+
+    The earlier attempt's next write may have undone that one, as `thaw` does `freeze`.
+    """
+    assert attempt.parent
+    first, writer = attempt.parent.tally.read_with.get(reused), attempt.writers.get(reused)
+    if not (first and writer) or attempt.target.is_model or step.target.kind != "effect":
+        return False
+    since = writer.log.start.tick if writer.log else writer.tick
+    return any(it.tick > since and first.lacks(it.fact) for it in reads_before(step))
 
 
 def note_undone(step: Step, id: str) -> None:
@@ -102,14 +146,19 @@ def holds(step: Step) -> dict[str, str]:
 
 
 def left_out(attempt: Step) -> dict[str, str]:
-    now = attempt.run.effects.now
-    return {
-        id: f"{now[reused].action} was made by an earlier attempt, and not again. That attempt "
-        f"then made {now[id].action}, which this one has not. If {now[reused].name} is needed "
-        "again, deny this and start a new run."
-        for id, reused in attempt.due.items()
-        if all(now[it].state not in _ABSENT for it in (id, reused))
-    }
+    """The earlier attempt's writes that may have undone one which this attempt has reused."""
+    now, found = attempt.run.effects.now, {}
+    for id, reused in attempt.due.items():
+        if all(now[it].state not in _ABSENT for it in (id, reused)):
+            how = (
+                "and this one has read since" if id in attempt.writers else "which this one has not"
+            )
+            found[id] = (
+                f"{now[reused].action} was made by an earlier attempt, and not again. That attempt "
+                f"then made {now[id].action}, {how}. If {now[reused].name} is needed again, deny "
+                "this and start a new run."
+            )
+    return found
 
 
 def note_waiver(step: Step, effect: Effect) -> None:
