@@ -214,3 +214,13 @@ def test_a_test_that_moves_to_another_folder_leaves_the_projects_ledger_alone(ma
         "app", "-m", "pytest", "-p", "no:cacheprovider", machine.write("app/test_it.py", test)
     )
     assert machine.ledgers == ["cron"]
+
+
+@pytest.mark.parametrize("is_by_hand", [True, False])
+def test_a_script_in_no_project_uses_a_folder_that_was_made_for_it(machine, is_by_hand):
+    (machine.folder / "app/pyproject.toml").unlink()
+    if is_by_hand:
+        (machine.folder / "cron/.handoffs").mkdir()
+    for _ in range(2):
+        machine.python("cron", "-c", RUN.format("small"))
+    assert machine.ledgers == ["cron" if is_by_hand else "app"]

@@ -18,6 +18,7 @@ Location: TypeAlias = str | os.PathLike[str] | None
 
 _FOLDER = ".handoffs"
 _FILE = "ledger.db"
+_BY_HAND = "made-by-hand"
 _ROOT_MARKS = (_FOLDER, "pyproject.toml", ".git")
 _COMMAND = re.compile(r"`(handoffs \w(?![^`]*--ledger )[^`]*)`")
 
@@ -33,6 +34,14 @@ def shown(location: str | Path) -> str:
 
 def is_root(folder: Path) -> bool:
     return any(os.path.exists(os.path.join(folder, mark)) for mark in _ROOT_MARKS)
+
+
+def has_folder_made_by_hand(folder: Path) -> bool:
+    """Whether someone has made an empty `.handoffs` there, to say where the ledger goes."""
+    with contextlib.suppress(OSError):
+        names = os.listdir(folder / _FOLDER)
+        return not names or _BY_HAND in names
+    return False
 
 
 def root_above(folder: Path) -> Path | None:
@@ -104,7 +113,11 @@ async def open_store(location: Location) -> Store:
         from handoffs.ledger.postgres.store import PostgresStore
 
         return await PostgresStore.open(path)
+    is_by_hand = path.parent.name == _FOLDER and has_folder_made_by_hand(path.parent.parent)
     store = await SqliteStore.open(path)
+    if is_by_hand:
+        with contextlib.suppress(OSError):
+            (path.parent / _BY_HAND).touch(0o600)
     if path.parent.name == _FOLDER:
         # A ledger holds whatever its runs read, which must not reach a repository by accident.
         with contextlib.suppress(OSError), (path.parent / ".gitignore").open("x") as ignore:

@@ -12,7 +12,13 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from handoffs.core.errors import UsageError
-from handoffs.ledger.location import is_root, ledger_in, root_above
+from handoffs.ledger.location import (
+    has_folder_made_by_hand,
+    is_root,
+    ledger_in,
+    root_above,
+    working_directory,
+)
 
 _LIBRARIES = (Path(__file__).resolve().parents[1], Path(os.__file__).parent)  # ours and Python's
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -42,6 +48,8 @@ def project_of(file: str) -> Path | None:
     folder = Path(real).parent
     if root := root_above(folder):
         return root
+    if has_folder_made_by_hand(here := Path(working_directory() or os.sep)):
+        return here
     while (folder / "__init__.py").is_file() and folder != folder.parent:
         folder = folder.parent
     return folder

@@ -116,13 +116,17 @@ class Step(Waiting, Forking):
 
     @functools.cached_property
     def unreached_writes(self) -> dict[str, Effect]:
-        """For each of those that wrote something, one such write."""
+        """For each of those that wrote something, one such write.
+
+        A step that only stood for another step's write, in this run, has written nothing.
+        """
         now = self.run.history.effects
         return {
             id: each.effect
             for id, log in (self.unreached.items() if now else ())
             for each in log.walk()
-            if each.effect and now[each.effect.id].state not in UNWRITTEN
+            if each.effect and (effect := now[each.effect.id]).state not in UNWRITTEN
+            if effect.step == each.id or effect.run != self.run.id
         }
 
     @functools.cached_property
@@ -248,10 +252,9 @@ class Step(Waiting, Forking):
         if not self.parent:
             self._release()
         elif end.abandoned:
-            slack_s = min(self.started - self.parent.started, _ABANDON_SLACK_S) + 1
-            self._restart = self.run.clock.call_later(
-                end.at - self.started + slack_s, self._go_live
-            )
+            slack_s = min(abs(self.started - self.parent.started), _ABANDON_SLACK_S) + 1
+            took_s = max(end.at - self.started, 0)  # the clock may have been set back
+            self._restart = self.run.clock.call_later(took_s + slack_s, self._go_live)
         else:
             assert self.parent._order
             self.parent._order.in_turn(self.id, asyncio.current_task(), self._release)
