@@ -75,7 +75,7 @@ def fingerprint(
             text = None
         else:
             text, inside = type(value).__name__, attributes(value)
-            inside = inside if settings_only else {**inside, **_labels(value)}
+            inside = inside if settings_only else _labels(value, with_private=not depth) | inside
             is_setting = is_setting or not _is_record(type(value))
         if text is not None:
             found[path] = _hash(text, secrets)
@@ -164,12 +164,12 @@ def _stored(value: Any) -> Iterator[tuple[str, Any]]:
             yield name, held[name]
 
 
-def _labels(value: Any) -> dict[str, str]:
-    """Its public texts, such as a schema that was selected after it was made."""
+def _labels(value: Any, with_private: bool) -> dict[str, str]:
+    """Its texts, such as a schema that was selected after it was made."""
     return {
-        name: part
+        name.lstrip("_"): part
         for name, part in list(_held_by(value).items())
-        if isinstance(part, str) and not name.startswith("_")
+        if isinstance(part, str) and (with_private or not name.startswith("_"))
         if not (GENERATED.search(part) or _names_this_process(part))
     }
 

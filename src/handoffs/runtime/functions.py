@@ -49,9 +49,8 @@ class FunctionTarget(Target[T]):
         self.function = function
         self.is_async = inspect.iscoroutinefunction(function)
         self.signature = Signature(function, context)
-        is_tool = self.kind in ("source", "effect")
-        self._bound = bound_to(function) if is_tool else {}
-        self._bound_addresses: dict[bytes, str] = {}  # by the ledger's key
+        self._bound = bound_to(function)
+        self._closure_hashes: dict[bytes, str] = {}  # by the ledger's key
         super().__init__(name or self.signature.name, **settings)
         self.defined = (
             f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', '')}"
@@ -106,13 +105,14 @@ class FunctionTarget(Target[T]):
         return self.signature.passed(call.live, deps)
 
     def address_of(self, call: Call, run: Run) -> str:
-        if not (call.scope or self._bound):
-            return ""
-        names = self.passed_live(call, run.deps) if call.scope is call.live else ()
-        if (key := run.ledger.store.key) not in self._bound_addresses:
-            self._bound_addresses[key] = address_of(self._bound, run.secrets)
-        passed = address_of({name: call.live[name] for name in names}, run.secrets) if names else ""
-        return self._bound_addresses[key] + passed
+        own = self.closure_hash(run) if self._bound and self.kind in ("source", "effect") else ""
+        names = self.passed_live(call, run.deps) if call.live and call.scope is call.live else ()
+        return own + address_of({it: call.live[it] for it in names}, run.secrets) if names else own
+
+    def closure_hash(self, run: Run) -> str:
+        if (key := run.ledger.store.key) not in self._closure_hashes:
+            self._closure_hashes[key] = address_of(self._bound, run.secrets)
+        return self._closure_hashes[key]
 
     def _unwrap_outcomes(self, call: Call) -> None:
         """A parameter that is typed as a plain value gets the value of a completed outcome."""

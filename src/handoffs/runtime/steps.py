@@ -80,6 +80,7 @@ class Step(Waiting, Forking):
     _restart: Timer | None = None
     _order: ReplayOrder | None = None
     _replaying = False
+    has_reused = False  # a write of an earlier attempt
     write_number = 0  # of an effect, among its caller's writes
     is_parent = False
 
@@ -406,6 +407,8 @@ class Step(Waiting, Forking):
                 repeats.note_try(self, outcome)
                 if outcome.evidence and self.target.kind != "effect":
                     contention.note_reads(self)
+            if self.target.kind == "sleep" and tally.unused:
+                retracing.note_sleep(self, end.at)
             if outcome.effects:
                 for effect in outcome.effects:
                     tally.effects.setdefault(effect.id, effect)

@@ -19,7 +19,7 @@ from handoffs.runtime.targets import Call, Target
 
 if TYPE_CHECKING:
     from handoffs.runtime.effects.repeats import FirstTry, Unused
-    from handoffs.runtime.effects.retracing import FirstReadings
+    from handoffs.runtime.effects.retracing import EarlierAttempt
     from handoffs.runtime.side_tasks import Dropped
     from handoffs.runtime.steps import Step
 
@@ -73,7 +73,7 @@ class Tally:
         return {}
 
     @functools.cached_property
-    def read_with(self) -> dict[str, FirstReadings]:
+    def read_with(self) -> dict[str, EarlierAttempt]:
         """By unused effect: what the attempt that made it had read."""
         return {}
 

@@ -184,6 +184,10 @@ class Target(Generic[T_co]):
     def address_of(self, call: Call, run: Run) -> str:
         return ""
 
+    def closure_hash(self, run: Run) -> str:
+        """What tells it from the others that one factory has made."""
+        return ""
+
     def spread(self, item: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments that one input of `fan_out` stands for."""
         return (item,), {}

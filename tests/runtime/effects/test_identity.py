@@ -247,7 +247,11 @@ async def test_an_approval_that_was_never_used_shows(is_made_otherwise):
 
 class WithUrl:
     def __init__(self, region):
-        self.base_url, self.calls, self._session = f"{region}.cdn.example", 0, os.urandom(8).hex()
+        self.base_url, self.calls, self._session = (
+            f"{region}.cdn.example",
+            0,
+            os.urandom(8).hex() + "a1",
+        )
 
 
 class WithPrivateUrl:
@@ -274,7 +278,12 @@ def selected(region):
     return client
 
 
-@pytest.mark.parametrize("client", [WithUrl, WithPrivateUrl, WithClient, selected])
+def private(region):
+    (client := Selected())._region = region
+    return client
+
+
+@pytest.mark.parametrize("client", [WithUrl, WithPrivateUrl, WithClient, selected, private])
 async def test_what_a_constructor_makes_of_its_arguments_is_the_destination(client):
     @hf.effect(context="cdn", key=lambda version: version)
     async def publish(version: str, cdn) -> None:

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 import handoffs as hf
-from handoffs.testing import ScriptedModel, tool_call
+from handoffs.testing import JumpClock, ScriptedModel, tool_call
 from tests.runtime.effects.world import Bank, Lost, decide, inbox
 from tests.support import across_a_park, on_disk
 
@@ -351,7 +351,9 @@ async def test_a_models_write_is_not_sent_unasked_once_a_change_to_its_deps_is_l
     assert (outcome.reason.code, given) == (("diverged", []) if is_fresh else ("ok", ["bob"]))
 
 
-@pytest.mark.parametrize(("between", "is_held"), [("web", True), ("trying again", False)])
+@pytest.mark.parametrize(
+    ("between", "is_held"), [("web", True), ("", True), ("trying again", False)]
+)
 async def test_an_equal_write_is_held_if_its_caller_may_have_undone_the_first(between, is_held):
     log = []
     create, dns, clean_up = (recording(log, it, it == "dns") for it in ("create", "dns", "clean"))
@@ -369,7 +371,7 @@ async def test_an_equal_write_is_held_if_its_caller_may_have_undone_the_first(be
 
     outcome = await hf.run(launch, id="r")
     if is_held:
-        assert 'clean(what="web") may since have undone it' in (await decide("approve")).text
+        assert f'clean(what="{between}") may since have undone it' in (await decide("approve")).text
         outcome = await hf.run(launch, id="r")
     assert (outcome.status, log.count("createweb")) == ("completed", 1 + is_held)
 
@@ -397,3 +399,48 @@ async def test_a_write_on_what_a_retry_read_between_two_reused_writes_is_held(fa
     outcome = await hf.run(back_up)
     assert ("and this one has read since" in outcome.reason.message) == (fails_in == "dump")
     assert ("storedata" in log) == (fails_in == "store")
+
+
+async def test_an_equal_write_is_held_if_the_retry_has_first_made_another_kind():
+    log = []
+    delete, create, dns = (recording(log, it, it == "dns") for it in ("delete", "create", "dns"))
+
+    @hf.worker(tools=[delete, create, dns], retries=1)
+    async def provision():
+        if log:
+            await delete("vm-0")
+        await create()
+        await dns()
+
+    await hf.run(provision, id="r")
+    assert 'delete(what="vm-0") may since have undone it' in (await decide("approve")).text
+    assert (await hf.run(provision, id="r")).status == "completed"
+    assert log == ["create", "deletevm-0", "create", "dns"]
+
+
+@pytest.mark.parametrize(
+    ("second_file", "pause_s", "status"),
+    [("a", 5, "completed"), ("b", 5, "input_required"), ("a", 86400, "input_required")],
+)
+async def test_another_factorys_worker_or_the_next_day_is_no_retry(second_file, pause_s, status):
+    log, clock, faults = [], JumpClock(), [ConnectionError()]
+    meter = recording(log, "meter")
+
+    def worker_for(file):
+        @hf.worker(tools=[meter])
+        async def convert():
+            await meter()
+            if faults:
+                raise faults.pop()
+            return file
+
+        return convert
+
+    @hf.flow
+    async def batch():
+        await hf.handoff(worker_for("a"))
+        asyncio.get_running_loop().call_later(0.1, clock.jump, pause_s)
+        await hf.sleep(pause_s)
+        await worker_for(second_file)()
+
+    assert ((await hf.run(batch, clock=clock)).status, log) == (status, ["meter"])

@@ -70,7 +70,8 @@ def _item(parent: Step, action: str) -> InboxItem:
     missed = parent.unreached_writes
     named = ", ".join(effect.action for effect in itertools.islice(missed.values(), _NAMED))
     text = (
-        f"The code or the input has changed. The run had made {named}, and now wants {action} "
-        "without getting there. Restore it and resume, or let the run make new writes."
+        "The code or the input has changed, or its own timers or threads came in another order. "
+        f"The run had made {named}, and now wants {action} without getting there. Restore it and "
+        "resume, or let the run make new writes."
     )
     return parent.run.inbox.item_for(parent, "diverged", text, digest(encode(sorted(missed))))

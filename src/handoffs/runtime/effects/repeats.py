@@ -88,11 +88,19 @@ def note_outcome(child: Step, outcome: Outcome[object], is_seen: bool = True) ->
         if effect.waives:
             _note_waiver(child, effect)
             retracing.note_waiver(child, effect)
-    if tally.unused and is_completed and (made := _last_made(outcome)):
+    has_unused = any(each.tally.unused for each in child.caller.step.lineage())
+    if has_unused and is_completed and (made := _last_made(outcome)):
         retracing.note_later_write(child, made.action)
-    ways = routes.routes_below(child, (each.id for each in left)) if left else {}
-    successors = retracing.successors(left) if left else {}
-    read = retracing.FirstReadings(outcome.evidence, len(left))
+    if left:
+        _note_unused(child, outcome, left)
+
+
+def _note_unused(child: Step, outcome: Outcome[object], left: list[Effect]) -> None:
+    assert child.caller
+    tally, is_completed = child.caller.step.tally, outcome.status == "completed"
+    ways = routes.routes_below(child, (each.id for each in left))
+    successors = retracing.successors(left)
+    read = retracing.EarlierAttempt(outcome.evidence, outcome.effects)
     for effect in left:
         earlier = tally.unused.get(effect.id)
         if not (earlier and child.target.kind == "effect"):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from handoffs.core.effects import UNWRITTEN, Effect
@@ -24,13 +24,15 @@ if TYPE_CHECKING:
 
 _ABSENT = (*UNWRITTEN, "compensated")
 _LATER_WRITES_KEPT = 16
+_LONG_SLEEP_S = 3600.0
 
 
-class FirstReadings:
-    """An attempt's readings, as it first found them, and how many writes it made."""
+class EarlierAttempt:
+    """An attempt's readings, as it first found them, and the effects that it called."""
 
-    def __init__(self, evidence: Evidence, writes: int) -> None:
-        self._evidence, self._writes = evidence, writes
+    def __init__(self, evidence: Evidence, effects: Sequence[Effect]) -> None:
+        self._evidence, self._writes = evidence, len(effects)
+        self.effect_names = {each.name for each in effects}
 
     @functools.cached_property
     def _facts(self) -> dict[tuple[str, bytes], Fact]:
@@ -45,7 +47,7 @@ class FirstReadings:
 
 
 class LaterWrite(NamedTuple):
-    """A child that wrote and completed, while its caller had unused writes."""
+    """A child that wrote and completed. With no `name`, it is a long sleep."""
 
     tick: int
     name: str
@@ -56,8 +58,14 @@ class LaterWrite(NamedTuple):
 def note_later_write(child: Step, action: str) -> None:
     assert child.caller
     arguments = Identifiers.of(child.call.plain)
-    write = LaterWrite(child.since, child.target.name, arguments, action)
+    write = LaterWrite(child.since, child.target.name if action else "", arguments, action)
     child.caller.later_writes = (*child.caller.later_writes, write)[-_LATER_WRITES_KEPT:]
+
+
+def note_sleep(child: Step, ended: float) -> None:
+    """After a long one, the same handoff is more likely the next of a series than a retry."""
+    if ended - child.started >= _LONG_SLEEP_S:
+        note_later_write(child, "")
 
 
 def doubt_about(step: Step, id: str) -> str:
@@ -68,10 +76,16 @@ def doubt_about(step: Step, id: str) -> str:
             continue
         if any(first.differ_by_writes(it.fact, step.call.plain) for it in reads_before(step)):
             return "and may since have read its result"
+        for write in step.caller.later_writes if step.caller and not attempt.has_reused else ():
+            if write.name not in (*first.effect_names, ""):
+                return f"and {write.action} may since have undone it"
         own = Identifiers.of(step.call.plain)
         for write in attempt.caller.later_writes:
             is_between = write.tick > unused.tick and write.name != attempt.target.name
-            if is_between and (not own.values or write.arguments.is_about(own)):
+            if is_between and not write.name:
+                return "but that was before a long sleep"
+            may_be_anything = not (own.values and write.arguments.values)
+            if is_between and (may_be_anything or write.arguments.is_about(own)):
                 return f"and {write.action} may since have undone it"
     return ""
 
@@ -86,7 +100,7 @@ def note_retraced(attempt: Step, step: Step, id: str) -> None:
     """By `step`, an attempt stands for a write that its caller has from an earlier one."""
     assert attempt.parent
     unused, now = attempt.parent.tally.unused[id], attempt.run.effects.now
-    reused = attempt.due.pop(id, None)
+    reused, attempt.has_reused = attempt.due.pop(id, None), True
     if reused and _has_read_anew(attempt, step, reused):
         attempt.due[id] = reused
     reused = reused or (id if now[id].key is None else None)

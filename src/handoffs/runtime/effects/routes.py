@@ -23,6 +23,7 @@ class Handoff(msgspec.Struct, frozen=True):
     inputs: dict[str, str]  # a digest of each that is not empty
     is_agent: bool  # so its prompt is a matter of wording
     is_write: bool = False  # it is the effect itself
+    closure: str | None = None  # a hash of what its factory closed over, if that is known
 
 
 Route: TypeAlias = Sequence[Handoff]
@@ -32,9 +33,8 @@ def handoff_of(step: Step) -> Handoff:
     target = step.target
     if target.kind == "effect":
         return Handoff(target.name, target.task, {}, False, is_write=True)
-    return Handoff(
-        target.name, target.task, _digests(step.call.plain), target.is_model or target.is_write
-    )
+    is_agent, closure = target.is_model or target.is_write, target.closure_hash(step.run)
+    return Handoff(target.name, target.task, _digests(step.call.plain), is_agent, closure=closure)
 
 
 def _recorded(log: StepLog) -> Handoff:
@@ -87,7 +87,8 @@ def is_another_attempt(ours: Route, theirs: Route) -> bool:
 def _is_same_handoff(one: Handoff, other: Handoff) -> bool:
     if one.task is not None and other.task is not None:
         return one.task == other.task and one.inputs == other.inputs
-    return one.name == other.name and one.inputs == other.inputs
+    is_like = one.closure == other.closure or None in (one.closure, other.closure)
+    return one.name == other.name and one.inputs == other.inputs and is_like
 
 
 def are_named_apart(ours: Route, theirs: Route) -> bool:
