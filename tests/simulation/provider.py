@@ -56,7 +56,9 @@ class Provider:
         if step.parent and is_handoff(step.target.kind, step.parent.target.kind):
             id = f"{step.run.id}/{step.id}"
             self._unrecorded[id, step.run.fence] = list(_budgets_over(step.parent))
-            if id in self._world.audit.parents:
+            # A fenced owner may enter a step that the ledger knows only as refused by the next.
+            end = self._world.audit.ends.get(id)
+            if id in self._world.audit.parents and not (end and end.reason.code == "over_budget"):
                 self.recorded(id, step.run.fence)
 
     def recorded(self, id, fence):

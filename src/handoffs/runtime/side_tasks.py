@@ -80,6 +80,7 @@ class SideTask:
     dropped: Dropped | None = None
     _ended = 0
     _waiter = ""
+    _has_inner = False  # it has started tasks or threads, which may write after its end
 
     def __init__(self, creator: Branch, branch: Branch | None) -> None:
         self.creator, self._branch, self._run = creator, branch, creator.step.run
@@ -87,6 +88,8 @@ class SideTask:
         self.writers: dict[tuple[Step, str], None] = {}  # its children, with their effects' ids
         self._outer = creator.side_tasks
         creator.step.has_side_tasks = True
+        if self._outer:
+            self._outer[0]._has_inner = True
         if branch:
             branch.side_tasks = self.lineage
 
@@ -111,7 +114,7 @@ class SideTask:
     def _drop(self) -> None:
         creator = self.creator
         creator.awaited.pop(self, None)
-        if self.dropped or (self._ended and not self.writers):
+        if self.dropped or (self._ended and not (self.writers or self._has_inner)):
             return
         everyone = creator.step.tally.dropped
         dropped = next(reversed(everyone), None)
@@ -133,7 +136,8 @@ class SideTask:
         if self._branch and not (has_failed or self.writers or self.dropped):
             self.creator.reads |= self._branch.reads  # it only read, and for its creator
         self._branch = None
-        if not self.writers and self._waiter != "as_completed":
+        may_write = self.writers or (self.dropped and self._has_inner)
+        if not may_write and self._waiter != "as_completed":
             self._take()
 
 
