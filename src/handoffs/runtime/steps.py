@@ -119,15 +119,19 @@ class Step(Waiting, Forking):
     def unreached_writes(self) -> dict[str, Effect]:
         """For each of those that wrote something, one such write.
 
-        A step that only stood for another step's write, in this run, has written nothing.
+        A call that only stood for a sibling's write is left out, since that sibling counts.
         """
         now = self.run.history.effects
+        siblings = {each.id for each in self.log.children} if now and self.log else ()
         return {
             id: each.effect
             for id, log in (self.unreached.items() if now else ())
             for each in log.walk()
             if each.effect and (effect := now[each.effect.id]).state not in UNWRITTEN
-            if effect.step == each.id or effect.run != self.run.id
+            if each is not log
+            or effect.step == id
+            or effect.step not in siblings
+            or effect.run != self.run.id
         }
 
     @functools.cached_property
