@@ -205,9 +205,10 @@ class Agent(ModelWorker[T]):
         loops = LoopDetector(self.name, self.max_repeats)
         toolbox = Toolbox(step, offered, self.max_result_chars, handles, loops)
         only_answers = not (tools or self._form.is_text)
-        repairs, forced = self.repairs, only_answers
+        repairs, forced, by_schema = self.repairs, only_answers, False
         while talk.turn < self.max_turns:
-            reply = await talk.reply(self._parameters(list(tools.values()), forced))
+            shown = [] if forced and by_schema else list(tools.values())
+            reply = await talk.reply(self._parameters(shown, forced))
             was_forced, forced = forced, only_answers
             has_turns = talk.turn < self.max_turns
             answer = _answer_in(reply)
@@ -227,14 +228,20 @@ class Agent(ModelWorker[T]):
                 result = self.misfit(step, "it is in words" if is_prose(error) else explain(error))
                 forced = not self._form.is_text and not self._lacks_evidence(step)
                 is_ready = forced and not result.corrections
-                if is_ready and has_turns and is_prose(error) and not was_forced:
-                    _send_back(talk, reply, f"Now give that answer by calling {ANSWER_TOOL}.")
-                    continue
+                if is_ready and has_turns and is_prose(error):
+                    if not was_forced:
+                        _send_back(talk, reply, f"Now give that answer by calling {ANSWER_TOOL}.")
+                        continue
+                    if shown and self._form.can_be_constrained and _is_chat_server(model):
+                        by_schema = True
+                        _send_back(talk, reply, "Now give that answer as JSON alone.")
+                        continue
             judged = await judge(self, step, talk.digest, result, repairs > 0 and has_turns)
             if isinstance(judged, Verdict):
                 toolbox.add_unseen(judged)
                 return judged
             repairs -= 1
+            forced = forced or (by_schema and not self.reads_to_make(step))
             loops.start_over()
             _send_back(talk, reply, judged)
         raise self.out_of_turns()
@@ -261,6 +268,12 @@ class Agent(ModelWorker[T]):
             parameters.output_tools = [self._form.as_tool]
             parameters.output_object = self._form.as_object
         return parameters
+
+
+def _is_chat_server(model: Model) -> bool:
+    """Some, such as llama.cpp, let a model write on when it is told to call a tool. They do hold it
+    to a schema, in a request with no tools. Other providers refuse such a request after a call."""
+    return any(each.__name__ == "OpenAIChatModel" for each in type(model).__mro__)
 
 
 def _definition(tool: Tool) -> ToolDefinition:
