@@ -7,8 +7,12 @@ provider's rules, and a request that breaks one fails its test.
 import socket
 import threading
 from collections import Counter
+from typing import Annotated
 
 import pytest
+from pydantic import BaseModel
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 import handoffs as hf
 from tests.adapters.wrapping.clerks import Debt, after_approval, owed
@@ -276,3 +280,21 @@ async def test_twenty_turns_on_anthropic_cost_a_quarter_of_their_input(kind, pro
     assert outcome.status == "completed" and outcome.usage.cached_tokens > 0
     print(f"{outcome.usage.input_tokens / provider.billed_input:.2f} times less")
     assert provider.billed_input * 4 <= outcome.usage.input_tokens
+
+
+async def test_a_server_that_lets_a_forced_call_be_words_gets_the_answers_schema(provider):
+    class Total(BaseModel):
+        cents: Annotated[int, hf.Recomputed(lambda total: 25)]
+
+    @hf.source
+    def balance() -> int:
+        """Read the balance."""
+        return 25
+
+    provider.play(call("balance"), "It is 25.", "Twenty-five.", '{"cents": 2}', '{"cents": 25}')
+    model = OpenAIChatModel("local", provider=OpenAIProvider(f"{provider.url}/v1", KEY))
+    agent = hf.Agent("clerk", model=model, tools=[balance], output=Total, repairs=1)
+
+    assert (await hf.run(agent, "What is owed?")).value == Total(cents=25)
+    formats = [each.body.get("response_format", {}).get("type") for each in provider.requests]
+    assert formats == [None, None, None, "json_schema", "json_schema"]

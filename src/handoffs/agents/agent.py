@@ -23,7 +23,7 @@ from handoffs.llm.identity import replays_earlier_release
 from handoffs.llm.loop_detection import DEFAULT_MAX_REPEATS, LoopDetector
 from handoffs.llm.prices import Price
 from handoffs.llm.prompts import tell_task, tool_names
-from handoffs.llm.repairs import DEFAULT_REPAIRS, judge
+from handoffs.llm.repairs import CORRECT_IT, DEFAULT_REPAIRS, judge
 from handoffs.llm.tools import REPORT, TargetTool, Tool
 from handoffs.llm.worker import DEFAULT_MAX_TURNS, ModelWorker
 from handoffs.runtime.clock import Duration, count
@@ -207,8 +207,12 @@ class Agent(ModelWorker[T]):
         only_answers = not (tools or self._form.is_text)
         repairs, forced, by_schema = self.repairs, only_answers, False
         while talk.turn < self.max_turns:
-            shown = [] if forced and by_schema else list(tools.values())
-            reply = await talk.reply(self._parameters(shown, forced))
+            parameters = self._parameters(list(tools.values()), forced)
+            if forced and by_schema:
+                parameters = ModelRequestParameters(
+                    output_mode="native", output_object=self._form.as_object
+                )
+            reply = await talk.reply(parameters)
             was_forced, forced = forced, only_answers
             has_turns = talk.turn < self.max_turns
             answer = _answer_in(reply)
@@ -232,7 +236,7 @@ class Agent(ModelWorker[T]):
                     if not was_forced:
                         _send_back(talk, reply, f"Now give that answer by calling {ANSWER_TOOL}.")
                         continue
-                    if shown and self._form.can_be_constrained and _is_chat_server(model):
+                    if not by_schema and self._form.can_be_constrained and _takes_a_schema(model):
                         by_schema = True
                         _send_back(talk, reply, "Now give that answer as JSON alone.")
                         continue
@@ -241,7 +245,7 @@ class Agent(ModelWorker[T]):
                 toolbox.add_unseen(judged)
                 return judged
             repairs -= 1
-            forced = forced or (by_schema and not self.reads_to_make(step))
+            forced |= by_schema and judged.endswith(CORRECT_IT) and not self.reads_to_make(step)
             loops.start_over()
             _send_back(talk, reply, judged)
         raise self.out_of_turns()
@@ -270,10 +274,11 @@ class Agent(ModelWorker[T]):
         return parameters
 
 
-def _is_chat_server(model: Model) -> bool:
+def _takes_a_schema(model: Model) -> bool:
     """Some, such as llama.cpp, let a model write on when it is told to call a tool. They do hold it
     to a schema, in a request with no tools. Other providers refuse such a request after a call."""
-    return any(each.__name__ == "OpenAIChatModel" for each in type(model).__mro__)
+    is_chat = any(each.__name__ == "OpenAIChatModel" for each in type(model).__mro__)
+    return is_chat and bool(model.profile.get("supports_json_schema_output"))
 
 
 def _definition(tool: Tool) -> ToolDefinition:

@@ -12,6 +12,7 @@ from handoffs.runtime.steps import Step
 from handoffs.runtime.workers import Worker
 
 DEFAULT_REPAIRS = 2
+CORRECT_IT = "Give your answer again, corrected."  # after what code knows to be right
 _REPAIR = "repair"
 _REPAIRABLE = ("rejected", "stale")
 _FAULTS_TOLD = 10
@@ -55,7 +56,7 @@ def _objection(verdict: Verdict, tools: list[str]) -> str:
             f"Call {which} now, and answer once you have its result."
         ]
     if verdict.corrections:
-        lines += [*verdict.corrections[:_FAULTS_TOLD], "Give your answer again, corrected."]
+        lines += [*verdict.corrections[:_FAULTS_TOLD], CORRECT_IT]
     return "\n".join(["Your answer was not accepted.", *lines])
 
 
