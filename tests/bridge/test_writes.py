@@ -338,6 +338,8 @@ async def test_the_short_way_stores_what_the_runtime_would(serve, tmp_path):
         if isinstance(part, dict):
             if "effects" in part:
                 part["effects"] = [each[1:] for each in part["effects"]]
+            if "arguments" in part:  # a hash under each ledger's own key
+                part["arguments"] = len(part["arguments"])
             return {key: plain(it) for key, it in part.items() if key not in varying}
         return part
 

@@ -13,10 +13,11 @@ from msgspec.structs import replace
 from handoffs.core.effects import Effect, Event
 from handoffs.core.inbox import action_of
 from handoffs.core.outcomes import Reason
+from handoffs.core.secrets import Secrets
 from handoffs.ledger.ledger import add_record
 from handoffs.ledger.records import ID_VERSION, ROOT, Ended, Moved, Opened, Start
 from handoffs.ledger.store import Put, RunRow, Write
-from handoffs.runtime.effects import book
+from handoffs.runtime.effects import book, identity
 from handoffs.runtime.effects.book import Delivery, Sender
 from handoffs.runtime.host import Host
 from handoffs.runtime.targets import Call
@@ -39,6 +40,7 @@ class Express:
             step=ROOT,
             at=host.clock.datetime(),
             call=call.digest,
+            arguments=identity.arguments_digest(call.plain, Secrets(host.ledger.store.key)),
             version=1,
             sends=1,
         )
