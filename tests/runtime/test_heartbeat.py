@@ -1,15 +1,13 @@
 """Only a process that is paused, dead or cut off loses its lease; not one that is busy."""
 
-import asyncio
 import os
-import signal
 import threading
 
 import pytest
 
 import handoffs as hf
 from handoffs.runtime.heartbeat import Heartbeat
-from tests.runtime.test_owners import can_be_written
+from tests.runtime.test_owners import pause_between_commits
 from tests.support import until
 
 LEASE_S = 0.6
@@ -64,12 +62,7 @@ async def test_a_call_that_holds_the_gil_keeps_them_against_its_own_machine(prog
 async def test_a_process_that_is_paused_while_blocked_loses_them(programs, ledger):
     first = programs.start(MIGRATE, "first", "here", "sleeps")
     await until(lambda: programs.lines("log"))
-    while True:  # a process that is paused inside a commit holds the file's lock
-        first.send_signal(signal.SIGSTOP)
-        await asyncio.sleep(0.05)
-        if can_be_written(ledger):
-            break
-        first.send_signal(signal.SIGCONT)
+    await pause_between_commits(first, ledger)
     assert programs.run(MIGRATE, "second", "here", "") == "1"
 
 

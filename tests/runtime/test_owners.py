@@ -38,6 +38,15 @@ READER = """
 """
 
 
+async def pause_between_commits(process, ledger):
+    while True:  # a process that is paused inside a commit holds the file's lock
+        process.send_signal(signal.SIGSTOP)
+        await asyncio.sleep(0.05)
+        if can_be_written(ledger):
+            break
+        process.send_signal(signal.SIGCONT)
+
+
 def can_be_written(ledger):
     with contextlib.closing(sqlite3.connect(ledger, timeout=0)) as db:
         with contextlib.suppress(sqlite3.OperationalError):
@@ -60,12 +69,7 @@ async def test_after_kill_9_a_fan_out_resumes_at_once_and_repeats_no_finished_re
 
 async def test_an_owner_paused_past_its_lease_is_fenced(programs, ledger):
     first = await stalled_halfway(programs, lease=0.6)
-    while True:  # a process that is paused inside a commit holds the file's lock
-        first.send_signal(signal.SIGSTOP)
-        await asyncio.sleep(0.05)
-        if can_be_written(ledger):
-            break
-        first.send_signal(signal.SIGCONT)
+    await pause_between_commits(first, ledger)
     result = programs.run(READER, "second", 99, 30)
     ended = records(ledger, "ended")
     (programs.folder / "go").touch()
